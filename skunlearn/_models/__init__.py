@@ -1,0 +1,1 @@
+"""Differentiable models on flat weight vectors, and their losses."""

@@ -1,0 +1,1 @@
+"""Stochastic gradient descent: batches, noise, optimisers and training loops."""
