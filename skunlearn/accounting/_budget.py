@@ -1,0 +1,222 @@
+"""From noise records to a budget, and back."""
+
+import math
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from functools import lru_cache
+from numbers import Integral
+
+import numpy as np
+
+from skunlearn.accounting._loss_distribution import TotalLoss
+from skunlearn.accounting._pairs import DominatingPair
+from skunlearn.accounting._record import NoiseRecord
+
+# Calibration spends this share of the budget. The margin lets an accountant with a
+# coarser grid confirm the claim too.
+_LEAST_SHARE, _MOST_SHARE = 0.990, 0.995
+
+
+def epsilon_spent(
+    noise: Iterable[NoiseRecord], delta: float, group_size: int = 1
+) -> float:
+    """Compute the epsilon of several mechanisms together, never understating it.
+
+    Parameters
+    ----------
+    noise : iterable of NoiseRecord
+        What ran, in any order. Each mechanism may depend on earlier outputs.
+    delta : float
+        In [0, 1). Only Laplace noise has a finite epsilon at zero.
+    group_size : int, default=1
+        How many units are added, or removed, together.
+
+    Returns
+    -------
+    float
+        Zero if nothing ran, and infinite if anything ran without noise.
+
+    Examples
+    --------
+    >>> from skunlearn.accounting import NoiseRecord, epsilon_spent
+    >>> noise = [NoiseRecord("gaussian", 3.66, sampling_rate=0.03, count=1000)]
+    >>> round(epsilon_spent(noise, 1e-5), 2)
+    1.0
+    >>> round(epsilon_spent(noise, 1e-5, group_size=10), 1)
+    14.5
+    """
+    _check_delta(delta)
+    records = _merge(noise, group_size)
+    if any(record.multiplier == 0 for record in records):
+        return math.inf
+    pure = _pure_epsilon(records, group_size)
+    if delta == 0 or not records:
+        return pure
+    losses = _both_directions(records, group_size, tail=1e-5 * delta)
+    return min(pure, max(loss.epsilon(delta) for loss in losses))
+
+
+def delta_spent(
+    noise: Iterable[NoiseRecord], epsilon: float, group_size: int = 1
+) -> float:
+    """Compute the delta of several mechanisms together, never understating it.
+
+    Parameters
+    ----------
+    noise : iterable of NoiseRecord
+        What ran, in any order.
+    epsilon : float
+        At least zero.
+    group_size : int, default=1
+        How many units are added, or removed, together.
+
+    Returns
+    -------
+    float
+
+    Examples
+    --------
+    >>> from skunlearn.accounting import NoiseRecord, delta_spent
+    >>> f"{delta_spent([NoiseRecord('gaussian', 3.7306)], epsilon=1.0):.1e}"
+    '1.0e-05'
+    """
+    if not epsilon >= 0:
+        raise ValueError(f"epsilon must be at least 0, got {epsilon!r}.")
+    records = _merge(noise, group_size)
+    if any(record.multiplier == 0 for record in records):
+        return float(epsilon < math.inf)
+    if epsilon >= _pure_epsilon(records, group_size):
+        return 0.0
+    losses = _both_directions(records, group_size, tail=1e-20)
+    return max(loss.delta(epsilon) for loss in losses)
+
+
+def calibrate_noise(
+    noise: Iterable[NoiseRecord], epsilon: float, delta: float
+) -> tuple[NoiseRecord, ...]:
+    """Scale all multipliers by one factor, so that the total just meets a budget.
+
+    Parameters
+    ----------
+    noise : iterable of NoiseRecord
+        What will run. Only the ratios between the multipliers matter.
+    epsilon : float
+        Positive. Infinity gives multipliers of zero.
+    delta : float
+        In [0, 1), and positive if any noise is Gaussian.
+
+    Returns
+    -------
+    tuple of NoiseRecord
+        The same mechanisms. They spend about 99% of `epsilon`, and never more.
+
+    Examples
+    --------
+    >>> from skunlearn.accounting import NoiseRecord, calibrate_noise
+    >>> plan = NoiseRecord("gaussian", 1.0, sampling_rate=0.03, count=1000)
+    >>> (record,) = calibrate_noise([plan], epsilon=1.0, delta=1e-5)
+    >>> round(record.multiplier, 1)
+    3.7
+    """
+    noise = tuple(noise)
+    if not epsilon > 0:
+        raise ValueError(f"epsilon must be positive, got {epsilon!r}.")
+    _check_delta(delta)
+    records = _merge(noise, 1)
+    if epsilon == math.inf:
+        return _scaled(noise, 0.0)
+    if not records:
+        return noise
+    if any(record.multiplier == 0 for record in records):
+        raise ValueError("A multiplier of 0 cannot be scaled to a finite epsilon.")
+    if delta == 0 and any(record.distribution == "gaussian" for record in records):
+        raise ValueError("Gaussian noise needs delta > 0.")
+    return _scaled(noise, _find_factor(records, float(epsilon), float(delta)))
+
+
+@lru_cache(maxsize=256)
+def _find_factor(
+    records: tuple[NoiseRecord, ...], epsilon: float, delta: float
+) -> float:
+    """Search by secants in log-log space. Only a factor seen to be safe is returned."""
+    aim = math.log(epsilon * (_LEAST_SHARE + _MOST_SHARE) / 2)
+    unsafe, safe = -math.inf, math.inf
+    point, slope, previous = _first_guess(records, epsilon, delta), -1.0, None
+    for _ in range(100):
+        spent = epsilon_spent(_scaled(records, math.exp(point)), delta)
+        if spent > _MOST_SHARE * epsilon:
+            unsafe = point
+        else:
+            safe = point
+            if spent >= _LEAST_SHARE * epsilon:
+                break
+        if safe - unsafe < 1e-6 or safe < -12:  # delta alone may cover rare batches
+            break
+        miss = math.log(min(max(spent, 1e-3 * epsilon), 1e3 * epsilon)) - aim
+        if previous is not None:
+            slope = min((miss - previous[1]) / (point - previous[0]), -0.5)
+        previous = point, miss
+        point -= max(-2.0, min(2.0, miss / slope))
+        if not unsafe < point < safe:
+            point = (unsafe + safe) / 2
+    if safe == math.inf:
+        raise ValueError(
+            f"No amount of noise can be shown to give {epsilon=}, {delta=}."
+        )
+    return math.exp(safe)
+
+
+def _first_guess(records: Iterable[NoiseRecord], epsilon: float, delta: float) -> float:
+    """Return the log factor at which a central limit would roughly meet the budget."""
+    shift = math.hypot(
+        *(r.sampling_rate * math.sqrt(r.count) / r.multiplier for r in records)
+    )
+    deviations = math.sqrt(1.2 * math.log(1 / max(delta, 1e-100)))
+    allowed = 2 * epsilon / (math.sqrt(deviations**2 + 2 * epsilon) + deviations)
+    least = min(record.multiplier for record in records)
+    return math.log(max(shift / allowed, 0.7 / (least * math.sqrt(1 + epsilon / 10))))
+
+
+def _scaled(noise: Iterable[NoiseRecord], factor: float) -> tuple[NoiseRecord, ...]:
+    return tuple(replace(r, multiplier=r.multiplier * factor) for r in noise)
+
+
+def _check_delta(delta: float) -> None:
+    if not 0 <= delta < 1:
+        raise ValueError(f"delta must be in [0, 1), got {delta!r}.")
+
+
+def _merge(noise: Iterable[NoiseRecord], group_size: int) -> tuple[NoiseRecord, ...]:
+    """Add up the counts of equal mechanisms, and drop those that read nothing."""
+    if not (isinstance(group_size, Integral) and group_size >= 1):
+        raise ValueError(f"group_size must be an integer >= 1, got {group_size!r}.")
+    counts: Counter[NoiseRecord] = Counter()
+    for record in noise:
+        if not isinstance(record, NoiseRecord):
+            raise TypeError(f"noise must hold NoiseRecord objects, got {record!r}.")
+        if record.count and record.sampling_rate:
+            counts[replace(record, count=1)] += record.count
+    return tuple(replace(record, count=count) for record, count in counts.items())
+
+
+def _pure_epsilon(records: Iterable[NoiseRecord], group_size: int) -> float:
+    """Return the largest loss that can occur at all."""
+    total = 0.0
+    for record in records:
+        if record.distribution == "gaussian":
+            return math.inf
+        rate = record.sampling_rate
+        unsampled = math.log1p(-rate) if rate < 1 else -math.inf
+        loss = np.logaddexp(unsampled, math.log(rate) + 1 / record.multiplier)
+        total += group_size * record.count * float(loss)
+    return total
+
+
+def _both_directions(
+    records: tuple[NoiseRecord, ...], group_size: int, tail: float
+) -> Iterator[TotalLoss]:
+    step_tail = max(tail / sum(record.count for record in records), 1e-300)
+    runs = [(DominatingPair(r, group_size, step_tail), r.count) for r in records]
+    for of_mixture in (True, False):
+        yield TotalLoss(runs, of_mixture, tail)
