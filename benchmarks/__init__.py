@@ -1,0 +1,1 @@
+"""Speed, memory and accuracy beside peers. Run with ``python -m benchmarks``."""

@@ -1,0 +1,109 @@
+"""Run the benchmarks on one thread, and write the performance page."""
+
+import argparse
+import importlib
+import inspect
+import os
+import platform
+import re
+from datetime import date
+from importlib import metadata
+from pathlib import Path
+
+from threadpoolctl import threadpool_info, threadpool_limits
+
+from .datasets import Datasets
+
+TOPICS = sorted(
+    path.stem.removeprefix("bench_")
+    for path in Path(__file__).parent.glob("bench_*.py")
+)
+PREAMBLE = """\
+# Performance
+
+One command measures every figure here and writes this page:
+
+```sh
+pip install ".[benchmark]"
+python -m benchmarks --data FOLDER --page doc/performance.md
+```
+
+`benchmarks/README.md` lists the files that `FOLDER` must hold. Each time is taken on
+one thread, in the same run as its peer's, so ratios carry over to other machines
+better than times do. A figure in **bold** misses its target.
+"""
+
+
+def number(value):
+    return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.4g}"
+
+
+def table_row(figure):
+    bounds = (("≥", figure.at_least), ("≤", figure.at_most))
+    target = ", ".join(
+        f"{sign} {number(bound)}{figure.unit}"
+        for sign, bound in bounds
+        if bound is not None
+    )
+    value = f"{number(figure.value)}{figure.unit}"
+    value = value if figure.is_met else f"**{value}**"
+    return (
+        f"| {figure.case} | {figure.measure} | {value} | {target} | {figure.detail} |"
+    )
+
+
+def machine():
+    cpuinfo = Path("/proc/cpuinfo")
+    model = cpuinfo.exists() and re.search(r"model name\s*: (.*)", cpuinfo.read_text())
+    kernels = {
+        f"{pool['internal_api']} ({pool.get('architecture', 'default')} kernel)"
+        for pool in threadpool_info()
+        if pool["user_api"] == "blas"
+    }
+    packages = (
+        "scikit-learn",
+        "numpy",
+        "scipy",
+        "fairlearn",
+        "opacus",
+        "torch",
+        "dask",
+    )
+    installed = {dist.name: dist.version for dist in metadata.distributions()}
+    versions = [f"{name} {installed[name]}" for name in packages if name in installed]
+    return (
+        f"Measured on {date.today()}: {model[1] if model else platform.machine()}, "
+        f"{os.cpu_count()} cores, {', '.join(sorted(kernels))}, "
+        f"Python {platform.python_version()}, {', '.join(versions)}."
+    )
+
+
+def section(topic, data):
+    """Run one benchmark, and yield its part of the page line by line."""
+    module = importlib.import_module(f"{__package__}.bench_{topic}")
+    title, _, method = inspect.getdoc(module).partition("\n")
+    yield f"\n## {title.rstrip('.')}\n{method}\n"
+    yield "| case | measure | result | target | detail |\n|---|---|--:|--:|---|"
+    with threadpool_limits(1):
+        yield from map(table_row, module.run(data))
+
+
+def main():
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    parser.add_argument("--data", required=True, type=Path, help="the data folder")
+    parser.add_argument("--only", nargs="+", choices=TOPICS, default=TOPICS)
+    parser.add_argument("--page", type=Path, help="a Markdown file to write")
+    options = parser.parse_args()
+    if not options.data.is_dir():
+        parser.error(f"{options.data} is not a folder")
+    lines = [PREAMBLE, machine()]
+    for topic in options.only:
+        for line in section(topic, Datasets(options.data)):
+            print(line, flush=True)
+            lines.append(line)
+    if options.page:
+        options.page.write_text("\n".join(lines) + "\n", encoding="utf-8")
+
+
+if __name__ == "__main__":
+    main()

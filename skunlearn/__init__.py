@@ -1,0 +1,86 @@
+"""scikit-learn estimators that forget, with certificates that are true."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from ._version import __version__
+
+# Names load on first use, so that importing the package costs next to nothing.
+_HOME = {
+    "Certificate": "certificate",
+    "CoreSwapLogistic": "linear_model",
+    "CoreSwapMean": "linear_model",
+    "CoreSwapRidge": "linear_model",
+    "DescentToDeleteClassifier": "sgd",
+    "DescentToDeleteRegressor": "sgd",
+    "NewtonUnlearnLogistic": "linear_model",
+    "PartialUnlearningWarning": "exceptions",
+    "PrivateScaler": "private",
+    "RateConstrainedDPClassifier": "private",
+    "RetrainUnlearner": "ensemble",
+    "RewindToDeleteClassifier": "sgd",
+    "RewindToDeleteRegressor": "sgd",
+    "ShardedUnlearner": "ensemble",
+    "unlearn": "pipeline",
+}
+_SUBMODULES = {
+    *_HOME.values(),
+    "accounting",
+    "audit",
+    "constraints",
+    "mechanisms",
+    "metrics",
+    "model_selection",
+    "plot",
+    "theory",
+}
+
+__all__ = [
+    "Certificate",
+    "CoreSwapLogistic",
+    "CoreSwapMean",
+    "CoreSwapRidge",
+    "DescentToDeleteClassifier",
+    "DescentToDeleteRegressor",
+    "NewtonUnlearnLogistic",
+    "PartialUnlearningWarning",
+    "PrivateScaler",
+    "RateConstrainedDPClassifier",
+    "RetrainUnlearner",
+    "RewindToDeleteClassifier",
+    "RewindToDeleteRegressor",
+    "ShardedUnlearner",
+    "__version__",
+    "unlearn",
+]
+
+if TYPE_CHECKING:
+    from .certificate import Certificate
+    from .ensemble import RetrainUnlearner, ShardedUnlearner
+    from .exceptions import PartialUnlearningWarning
+    from .linear_model import (
+        CoreSwapLogistic,
+        CoreSwapMean,
+        CoreSwapRidge,
+        NewtonUnlearnLogistic,
+    )
+    from .pipeline import unlearn
+    from .private import PrivateScaler, RateConstrainedDPClassifier
+    from .sgd import (
+        DescentToDeleteClassifier,
+        DescentToDeleteRegressor,
+        RewindToDeleteClassifier,
+        RewindToDeleteRegressor,
+    )
+
+
+def __getattr__(name: str) -> Any:
+    if name in _HOME:
+        return getattr(import_module(f".{_HOME[name]}", __name__), name)
+    if name in _SUBMODULES:
+        return import_module(f".{name}", __name__)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted({*__all__, *_SUBMODULES})

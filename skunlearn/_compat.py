@@ -1,0 +1,75 @@
+"""Every use of scikit-learn's private or version-dependent parts."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from sklearn.base import _fit_context
+from sklearn.utils._param_validation import (
+    HasMethods,
+    Interval,
+    RealNotInt,
+    StrOptions,
+    validate_params,
+)
+from sklearn.utils.validation import _check_sample_weight, _num_samples
+
+try:
+    from sklearn.callback import CallbackSupportMixin
+    from sklearn.callback._callback_support import callback_management_context
+except ImportError:  # scikit-learn before 1.9
+
+    class CallbackSupportMixin:  # type: ignore[no-redef]
+        """Stands in where scikit-learn has no callbacks."""
+
+
+__all__ = [
+    "SETTINGS",
+    "CallbackSupportMixin",
+    "HasMethods",
+    "Interval",
+    "RealNotInt",
+    "StrOptions",
+    "_check_sample_weight",
+    "_fit_context",
+    "_num_samples",
+    "progress",
+    "validate_params",
+]
+
+# Private attributes in which scikit-learn keeps an estimator's set-up, not its fit.
+SETTINGS = frozenset(
+    {
+        "_metadata_request",
+        "_parent_callback_ctx",
+        "_skl_callbacks",
+        "_sklearn_output_config",
+    }
+)
+
+
+@contextmanager
+def progress(
+    estimator: Any, task: str, n_steps: int | None
+) -> Iterator[Callable[[], None]]:
+    """Report a task to the estimator's callbacks; call the result after each step.
+
+    A callback's wish to stop early is ignored: a certificate assumes that every
+    step ran. No callback is shown a row or an unreleased model.
+    """
+    if not getattr(estimator, "_skl_callbacks", None):
+        yield lambda: None
+        return
+    with callback_management_context(estimator):
+        root = estimator._init_callback_context(task_name=task, max_subtasks=n_steps)
+        root.call_on_fit_task_begin(estimator=estimator)
+
+        def step_done() -> None:
+            step = root.subcontext(task_name="step")
+            step.call_on_fit_task_begin(estimator=estimator)
+            step.call_on_fit_task_end(estimator=estimator)
+
+        yield step_done
+        root.call_on_fit_task_end(estimator=estimator)

@@ -1,0 +1,142 @@
+"""A hash of all that a model's predictions depend on, stable across save and load."""
+
+from __future__ import annotations
+
+import hashlib
+import types
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from sklearn.pipeline import Pipeline
+
+from ._compat import SETTINGS
+
+_INPUTS = ("classes_", "feature_names_in_")
+LINEAR = ("coef_", "intercept_", *_INPUTS)
+NETWORK = ("coefs_", "intercepts_", "activation", *_INPUTS)
+
+# What `export` gives is hashed by its weights, so that it matches the certificate.
+_STOCK = {
+    "LogisticRegression": LINEAR,
+    "MLPClassifier": NETWORK,
+    "MLPRegressor": NETWORK,
+    "Ridge": LINEAR,
+}
+# These change when a model is used or saved.
+_VOLATILE = SETTINGS | {"_sklearn_version", "_stop_words_id"}
+_VOLATILE_TYPES = ("BallTree", "KDTree", "Generator", "RandomState")
+_SCALARS = (type(None), bool, int, float, complex, str, bytes)
+
+
+def attributes(model: Any, names: tuple[str, ...]) -> dict[str, Any]:
+    """Return those of the named attributes that the model has."""
+    return {name: getattr(model, name) for name in names if hasattr(model, name)}
+
+
+def model_digest(model: Any, known: Mapping[int, str] | None = None) -> str:
+    """Return the SHA-256 of a model, in hexadecimal.
+
+    An estimator with a ``_predictive_state()`` method is hashed by its result.
+    ``known`` gives the digests of unchanged sub-estimators, by ``id``.
+    """
+    return _Walk(known or {}).digest(model)
+
+
+class _Walk:
+    """Writes objects out in one canonical form, whatever their memory layout."""
+
+    def __init__(self, known: Mapping[int, str]) -> None:
+        self.known = known
+        self.open: set[int] = set()
+
+    def digest(self, model: Any) -> str:
+        if id(model) in self.known:
+            return self.known[id(model)]
+        if id(model) in self.open:
+            return "cycle"
+        self.open.add(id(model))
+        state = _state(model)
+        if _is_estimator(state):
+            digest = self.digest(state)
+        else:
+            digest = hashlib.sha256(self.encode(state)).hexdigest()
+        self.open.remove(id(model))
+        return digest
+
+    def encode(self, value: Any) -> bytes:
+        if isinstance(value, np.ndarray):
+            return self.encode_array(value)
+        if isinstance(value, np.generic):
+            value = value.item()
+        if isinstance(value, _SCALARS):
+            return ascii(value).encode()
+        if isinstance(value, dict):
+            pairs = (self.encode(k) + b":" + self.encode(v) for k, v in value.items())
+            return b"{" + b",".join(sorted(pairs)) + b"}"
+        if isinstance(value, list | tuple):
+            return b"[" + b",".join(map(self.encode, value)) + b"]"
+        if isinstance(value, set | frozenset):
+            return b"(" + b",".join(sorted(map(self.encode, value))) + b")"
+        return self.digest(value).encode()
+
+    def encode_array(self, array: np.ndarray) -> bytes:
+        if array.dtype.names:  # field by field, since padding holds stray bytes
+            return self.encode({name: array[name] for name in array.dtype.names})
+        if array.dtype.kind not in "biufcmM":
+            return self.encode(array.tolist())
+        array = array.astype(array.dtype.newbyteorder("<"), copy=False)
+        return f"{array.dtype.str}{array.shape}".encode() + array.tobytes()
+
+
+def _is_estimator(value: Any) -> bool:
+    return hasattr(value, "get_params") and not isinstance(value, type)
+
+
+def _state(value: Any) -> Any:
+    """Reduce one object to plain data, or to the estimator that stands for it."""
+    if isinstance(value, Pipeline):
+        return [step for _, step in value.steps]
+    if isinstance(value, types.FunctionType):
+        cells = [cell.cell_contents for cell in value.__closure__ or ()]
+        is_local = "<" in value.__qualname__  # every lambda has the same name
+        return [value.__qualname__, [value.__code__, cells] if is_local else None]
+    if isinstance(value, types.CodeType):
+        return [value.co_code, value.co_consts, value.co_names]
+    if isinstance(value, type | types.ModuleType | np.ufunc):
+        return value.__name__
+    if isinstance(value, np.dtype):
+        return str(value)
+    if sparse.issparse(value):
+        rows = value.tocsr(copy=True)
+        rows.sum_duplicates()
+        return [rows.shape, rows.data, rows.indices.tolist(), rows.indptr.tolist()]
+    if _is_estimator(value):
+        return _estimator_state(value)
+    name = type(value).__name__
+    if name in _VOLATILE_TYPES:
+        return name
+    if hasattr(value, "columns") and hasattr(value, "to_numpy"):
+        return [list(value.columns), value.to_numpy()]
+    if hasattr(value, "to_numpy"):
+        return [getattr(value, "index", None), np.asarray(value.to_numpy())]
+    try:
+        recipe = value.__reduce_ex__(2)
+    except TypeError:  # it cannot be saved, so it has no state to keep stable
+        return name
+    if isinstance(recipe, str):
+        return recipe
+    return [name, recipe[1:3], [list(items or ()) for items in recipe[3:5]]]
+
+
+def _estimator_state(model: Any) -> Any:
+    # On the class, since wrappers such as FrozenEstimator forward attributes.
+    if hasattr(type(model), "_predictive_state"):
+        return model._predictive_state()
+    if "best_estimator_" in vars(model):
+        return model.best_estimator_
+    name = type(model).__name__
+    if name in _STOCK and type(model).__module__.startswith("sklearn."):
+        return attributes(model, _STOCK[name])
+    return [name, {k: v for k, v in vars(model).items() if k not in _VOLATILE}]

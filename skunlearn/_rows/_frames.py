@@ -1,0 +1,170 @@
+"""pandas and polars data, held as NumPy columns so that one row can be overwritten.
+
+The index is dropped, since it often holds ids. A categorical type is rebuilt from
+the rows that are taken, since its list of categories would outlive their holders.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from ._columns import ArrayColumn
+from ._request import is_instance
+
+
+class _Field:
+    """One column: its values, and what it takes to give them their type back."""
+
+    def __init__(
+        self, name: Any, dtype: Any, values: ArrayColumn, ranks: ArrayColumn | None
+    ) -> None:
+        self.name = name
+        self.dtype = dtype  # None if NumPy's own type says it all
+        self.values = values
+        self.ranks = ranks  # each row's place among the categories, or -1
+
+    def categories(self, positions: np.ndarray) -> tuple[list[Any], np.ndarray]:
+        """Return the categories that these rows hold, in order, and their codes."""
+        assert self.ranks is not None
+        ranks, first, codes = np.unique(
+            self.ranks.values[positions], return_index=True, return_inverse=True
+        )
+        held = self.values.values[positions[first[ranks >= 0]]].tolist()
+        return held, codes - int((ranks < 0).any())
+
+
+def _from_pandas(series: Any) -> _Field:
+    import pandas as pd
+
+    dtype, ranks = series.dtype, None
+    if isinstance(dtype, np.dtype):
+        return _Field(series.name, None, ArrayColumn.of(series.to_numpy()), None)
+    if isinstance(dtype, pd.CategoricalDtype):
+        ranks = ArrayColumn.of(series.cat.codes.to_numpy())
+        dtype = "ordered" if dtype.ordered else "unordered"
+    else:
+        # By name where possible, which any version of pandas can read.
+        try:
+            dtype = (
+                str(dtype) if pd.api.types.pandas_dtype(str(dtype)) == dtype else dtype
+            )
+        except (TypeError, NotImplementedError):
+            dtype = series.dtype
+    values = series.astype(object).to_numpy(copy=True)
+    values[series.isna().to_numpy()] = None
+    return _Field(series.name, dtype, ArrayColumn.of(values), ranks)
+
+
+def _to_pandas(field: _Field, positions: np.ndarray) -> Any:
+    import pandas as pd
+
+    if field.ranks is not None:
+        categories, codes = field.categories(positions)
+        values = pd.Categorical.from_codes(codes, categories, field.dtype == "ordered")
+        return pd.Series(values, name=field.name)
+    values = field.values.take(positions)
+    dtype = values.dtype if field.dtype is None else field.dtype
+    return pd.Series(values, name=field.name, dtype=dtype)
+
+
+def _from_polars(series: Any) -> _Field:
+    import polars as pl
+
+    dtype, ranks = series.dtype, None
+    is_plain = dtype in (pl.Float32, pl.Float64, pl.Int32, pl.Int64, pl.Boolean)
+    if is_plain and not series.null_count():
+        return _Field(series.name, None, ArrayColumn.of(series.to_numpy()), None)
+    if isinstance(dtype, pl.Enum):
+        ranks = ArrayColumn.of(series.to_physical().cast(int).fill_null(-1).to_numpy())
+        dtype = "ordered"
+    elif isinstance(dtype, pl.Categorical) or hasattr(pl, str(dtype)):
+        dtype = str(dtype.base_type())
+    values = ArrayColumn(ArrayColumn.of(series.to_list()).values)
+    return _Field(series.name, dtype, values, ranks)
+
+
+def _to_polars(field: _Field, positions: np.ndarray) -> Any:
+    import polars as pl
+
+    values, dtype = field.values.take(positions), field.dtype
+    if dtype is None:
+        return pl.Series(field.name, values)
+    if field.ranks is not None:
+        dtype = pl.Enum(field.categories(positions)[0])
+    elif isinstance(dtype, str):
+        dtype = getattr(pl, dtype)
+    return pl.Series(field.name, values.tolist(), dtype=dtype)
+
+
+def is_frame(values: Any) -> bool:
+    """Tell whether this is a pandas or polars frame or series."""
+    return any(
+        is_instance(values, library, "DataFrame", "Series")
+        for library in ("pandas", "polars")
+    )
+
+
+class FrameColumn:
+    """A frame or a series."""
+
+    def __init__(self, library: str, is_series: bool, fields: list[_Field]) -> None:
+        self.library = library
+        self.is_series = is_series
+        self.fields = fields
+
+    @classmethod
+    def of(cls, frame: Any) -> FrameColumn:
+        is_series = len(frame.shape) == 1
+        if is_instance(frame, "pandas", "DataFrame", "Series"):
+            columns = [frame] if is_series else [column for _, column in frame.items()]
+            return cls("pandas", is_series, list(map(_from_pandas, columns)))
+        columns = [frame] if is_series else frame.get_columns()
+        return cls("polars", is_series, list(map(_from_polars, columns)))
+
+    def take(self, positions: np.ndarray) -> Any:
+        convert = _to_pandas if self.library == "pandas" else _to_polars
+        columns = [convert(field, positions) for field in self.fields]
+        if self.is_series:
+            return columns[0]
+        if self.library == "pandas":
+            import pandas as pd
+
+            return pd.concat(columns, axis=1)
+        import polars as pl
+
+        return pl.DataFrame(columns)
+
+    def erase(self, positions: np.ndarray) -> None:
+        for field in self.fields:
+            field.values.erase(positions)
+            if field.ranks is not None:
+                field.ranks.erase(positions)
+
+    def saved(self, positions: np.ndarray) -> dict[str, Any]:
+        fields = [
+            {
+                "name": field.name,
+                "dtype": field.dtype,
+                "values": field.values.saved(positions),
+                # Ranked anew, since a gap would show where a category stood.
+                "ranks": field.ranks
+                and {"type": "array", "values": field.categories(positions)[1]},
+            }
+            for field in self.fields
+        ]
+        return {"type": self.library, "is_series": self.is_series, "fields": fields}
+
+    @classmethod
+    def restore(cls, saved: dict[str, Any], alive: np.ndarray) -> FrameColumn:
+        fields = [
+            _Field(
+                field["name"],
+                field["dtype"],
+                ArrayColumn.restore(field["values"], alive),
+                field["ranks"] and ArrayColumn.restore(field["ranks"], alive),
+            )
+            for field in saved["fields"]
+        ]
+        return cls(saved["type"], saved["is_series"], fields)

@@ -1,0 +1,362 @@
+"""The one request path: validate, compute, certify, commit.
+
+All work is done on a *draft*, a shallow copy of the estimator, which is swapped in
+whole at the end. A subclass therefore rebinds its attributes and never changes one
+in place. It implements:
+
+``fit(X, y, ...)``
+    One line under ``_fit_context``: ``return self._fit_afresh(X, y, ...)``.
+``_learn(X, y, ...) -> Guarantee``
+    Fits, and sets ``self._rows`` to a ``Rows``, or to a ``Tally`` if it keeps none.
+``_forget(request) -> Guarantee``
+    Updates the model. ``self._rows`` already leaves out ``request.positions``,
+    though they can still be read.
+``_predictive_state()`` and ``_export()``
+    What ``predict`` depends on, and a model that holds only that.
+
+Noise comes from ``self._generator()``. Whatever depends on a deleted row, or is
+not released, goes in ``self._cache``, which is None after a load or ``purge()``.
+"""
+
+from __future__ import annotations
+
+import threading
+import weakref
+from datetime import datetime, timezone
+from numbers import Integral
+from typing import Any, TypeVar
+
+import numpy as np
+from sklearn.base import BaseEstimator, clone
+from sklearn.utils.validation import check_is_fitted
+
+from ._compat import SETTINGS
+from ._digest import model_digest
+from ._random import generator, seed_from
+from ._rows import Request, check_aligned, restore
+from ._version import __version__
+from .certificate import Certificate
+from .certificate import _Guarantee as Guarantee
+
+__all__: list[str] = []
+
+Self = TypeVar("Self", bound="BaseUnlearner")
+
+_FORMAT = 1
+_MAX_REQUEST_ID_LENGTH = 10_000
+
+# Kept apart from the estimators, since a lock cannot be copied or saved.
+_LOCKS: weakref.WeakKeyDictionary[Any, Any] = weakref.WeakKeyDictionary()
+
+
+class BaseUnlearner(BaseEstimator):
+    """What every estimator that forgets has in common."""
+
+    __metadata_request__fit = {"sample_ids": True}
+
+    history_: list[Certificate]
+    _rows: Any
+    _cache: Any
+    # Counts releases, so that each draws other noise from one seed.
+    _release: int
+
+    @property
+    def certificate_(self) -> Certificate:
+        """The certificate of the latest fit or request."""
+        self._check_fitted()
+        return self.history_[-1]
+
+    @property
+    def n_samples_retained_(self) -> int | None:
+        """The number of rows left, or None if a model without ids cannot know."""
+        self._check_fitted()
+        return self._rows.n_retained
+
+    def unlearn(
+        self: Self,
+        idx: Any = None,
+        *,
+        ids: Any = None,
+        errors: str = "raise",
+        request_id: str | int | None = None,
+    ) -> Self:
+        """Delete rows, update the model, and issue a certificate.
+
+        After an error or an interrupt, the estimator is either as it was or fully
+        updated. An empty request changes nothing. The parameters that apply are
+        those that ``fit`` saw.
+
+        Parameters
+        ----------
+        idx : int, sequence of int or boolean mask, default=None
+            Positions in the data given to ``fit``. They are never renumbered.
+        ids : str, int or a sequence of them, default=None
+            Values of the ``sample_ids`` given to ``fit``. Every row of each id is
+            deleted. Give exactly one of ``idx`` and ``ids``.
+        errors : {"raise", "ignore"}, default="raise"
+            What to do about unknown ids and rows that are already deleted.
+        request_id : str or int, default=None
+            Your reference for the request, such as a ticket number. It is kept in
+            the certificate, so it should not identify the person.
+
+        Returns
+        -------
+        self : object
+            The updated estimator.
+        """
+        with self._lock():
+            draft = self._draft_request(idx, ids, errors, request_id)
+            if draft is not None:
+                self._commit(draft)
+        return self
+
+    def export(self) -> Any:
+        """Return a model for serving, with no rows, ids, caches or seed.
+
+        Returns
+        -------
+        estimator
+            A model that predicts the same: a plain scikit-learn estimator, where an
+            equivalent exists.
+        """
+        with self._lock():
+            self._check_fitted()
+            return self._as_fitted()._export()
+
+    def purge(self: Self) -> Self:
+        """Drop the caches in memory, which can tell something of deleted rows.
+
+        A saved model never has them. The next request rebuilds what it needs.
+        Weights that are certified exact are recomputed from the retained rows. That
+        can change their last digits, and ``certificate_`` then has the new digest.
+
+        Returns
+        -------
+        self : object
+        """
+        with self._lock():
+            self._check_fitted()
+            self._commit(self._draft_purge())
+        return self
+
+    # What a subclass supplies
+
+    def _learn(self, *args: Any, **kwargs: Any) -> Guarantee:
+        raise NotImplementedError
+
+    def _forget(self, request: Request) -> Guarantee:
+        raise NotImplementedError
+
+    def _predictive_state(self) -> Any:
+        raise NotImplementedError
+
+    def _export(self) -> Any:
+        raise NotImplementedError
+
+    def _recompute(self) -> None:
+        """Clear rounding traces of deleted rows from exact weights, in ``purge``."""
+
+    def _digest(self) -> str:
+        return model_digest(self)
+
+    def _is_seeded(self) -> bool:
+        return self._seed is not None
+
+    def _erase(self) -> None:
+        """Overwrite what a request deletes. It must be safe to run again."""
+        self._rows.erase()
+
+    # What a subclass uses
+
+    def _fit_afresh(self: Self, X: Any, *args: Any, **kwargs: Any) -> Self:
+        """Run ``_learn`` on a blank draft, so that a failed fit changes nothing."""
+        with self._lock():
+            created = _now()
+            check_aligned(X, **kwargs)
+            draft = _copy(self)
+            params = self.get_params(deep=False)
+            draft.__dict__ = {
+                name: value
+                for name, value in vars(self).items()
+                if name in params or name in SETTINGS or not _is_state(name)
+            }
+            draft._seed = seed_from(params.get("random_state"))
+            draft._fit_params = self._snapshot(params)
+            draft._release = vars(self).get("_first_release", 0)
+            draft._cache = None
+            draft.history_ = []
+            draft._certify(draft._learn(X, *args, **kwargs), 0, None, created)
+            self._commit(draft)
+        return self
+
+    def _generator(self, purpose: str = "noise") -> np.random.Generator:
+        """Return this release's random stream. Ask once for each purpose."""
+        return generator(self._seed, f"{type(self).__name__} {purpose}", self._release)
+
+    # The path itself
+
+    def _lock(self) -> Any:
+        return _LOCKS.setdefault(self, threading.RLock())
+
+    def _check_fitted(self) -> None:
+        if "history_" not in vars(self):
+            check_is_fitted(self, "history_")
+
+    def _snapshot(self, params: dict[str, Any]) -> dict[str, Any]:
+        """Copy the parameters, which ``set_params`` could change under a request."""
+        return {
+            name: clone(value, safe=False)
+            for name, value in params.items()
+            if name != "random_state"
+        }
+
+    def _as_fitted(self: Self) -> Self:
+        """Return a draft that has the parameters that ``fit`` saw."""
+        draft = _copy(self)
+        vars(draft).update(self._fit_params)
+        return draft
+
+    def _take_params_from(self, original: BaseUnlearner) -> None:
+        vars(self).update({name: vars(original)[name] for name in self._fit_params})
+
+    def _draft_request(
+        self: Self, idx: Any, ids: Any, errors: str, request_id: Any, **extra: Any
+    ) -> Self | None:
+        """Check a request and work it out. Return None if it is empty."""
+        self._check_fitted()
+        if (idx is None) == (ids is None):
+            raise ValueError("Give exactly one of idx (positions) and ids.")
+        if errors not in ("raise", "ignore"):
+            raise ValueError(f"errors must be 'raise' or 'ignore', got {errors!r}.")
+        request_id = _check_request_id(request_id)
+        request = self._rows.resolve(idx, ids, skip_unknown=errors == "ignore")
+        return request and self._draft_without(request, request_id, **extra)
+
+    def _draft_without(
+        self: Self, request: Request, request_id: Any, **extra: Any
+    ) -> Self:
+        created = _now()  # before the work, whose length hints at the path that ran
+        draft = self._as_fitted()
+        draft._rows = self._rows.without(request)
+        draft._release += 1
+        n_removed = None if request.positions is None else len(request.positions)
+        draft._certify(draft._forget(request, **extra), n_removed, request_id, created)
+        draft._take_params_from(self)
+        return draft
+
+    def _draft_purge(self: Self) -> Self:
+        draft = self._as_fitted()
+        draft._rows = self._rows.scrubbed()
+        draft._cache = None
+        draft._recompute()
+        draft._cache = None
+        draft._amend(model_digest=draft._digest())
+        draft._take_params_from(self)
+        return draft
+
+    def _certify(
+        self, guarantee: Guarantee, n_removed: int | None, request_id: Any, created: str
+    ) -> None:
+        n_retained = self._rows.n_retained
+        seeded = guarantee.kind != "exact" and self._is_seeded()
+        terms = vars(guarantee) | {
+            "epsilon": float(guarantee.epsilon),
+            "delta": float(guarantee.delta),
+            # The seed is saved, and whoever has it can subtract the noise.
+            "covers": "weights" if seeded else guarantee.covers,
+        }
+        certificate = Certificate(
+            **terms,
+            n_removed=n_removed,
+            n_removed_total=n_retained and self._rows.n_total - n_retained,
+            n_retained=n_retained,
+            request_id=request_id,
+            seeded=seeded,
+            model_digest=self._digest(),
+            created=created,
+            version=__version__,
+        )
+        if self.history_:
+            # With an old digest, refitting on candidate rows finds the deleted one.
+            self._amend(model_digest=None)
+        self.history_ = [*self.history_, certificate]
+
+    def _amend(self, **changes: Any) -> None:
+        """Change fields of the latest certificate."""
+        latest = Certificate(**vars(self.history_[-1]) | changes)
+        self.history_ = [*self.history_[:-1], latest]
+
+    def _commit(self, draft: BaseUnlearner) -> None:
+        """Become the draft. Once begun, this runs to its end even if interrupted."""
+        try:
+            self.__dict__ = draft.__dict__
+            self._erase()
+        except KeyboardInterrupt:
+            self._commit(draft)
+            raise
+        except BaseException:
+            self._erase()
+            raise
+
+    # Saving
+
+    def __getstate__(self) -> dict[str, Any]:
+        with self._lock():
+            state = dict(vars(self), _format=_FORMAT)
+            if "history_" in state:
+                state["history_"] = [entry.__getstate__() for entry in self.history_]
+                state["_rows"] = self._rows.saved()
+                state["_cache"] = None
+        return state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if state["_format"] > _FORMAT:
+            raise ValueError(
+                f"This {type(self).__name__} was saved in format {state['_format']}, "
+                f"which is newer than skunlearn {__version__} reads ({_FORMAT}). "
+                "Upgrade skunlearn."
+            )
+        state = dict(state)
+        del state["_format"]
+        if "history_" in state:
+            state["history_"] = list(map(Certificate._from_record, state["history_"]))
+            state["_rows"] = restore(state["_rows"])
+        vars(self).update(_off_disk(state))
+
+
+def _copy(estimator: Self) -> Self:
+    draft = object.__new__(type(estimator))
+    draft.__dict__ = vars(estimator).copy()
+    return draft
+
+
+def _is_state(name: str) -> bool:
+    return name.startswith("_") or name.endswith("_")
+
+
+def _now() -> str:
+    return datetime.now(timezone.utc).isoformat(timespec="seconds")
+
+
+def _check_request_id(request_id: Any) -> str | int | None:
+    if request_id is None:
+        return None
+    if isinstance(request_id, Integral) and not isinstance(request_id, bool):
+        return int(request_id)
+    if isinstance(request_id, str) and len(request_id) <= _MAX_REQUEST_ID_LENGTH:
+        return str.__str__(request_id)
+    raise ValueError(
+        f"request_id must be an integer or a string of at most "
+        f"{_MAX_REQUEST_ID_LENGTH:,} characters, got {request_id!r:.60}."
+    )
+
+
+def _off_disk(value: Any) -> Any:
+    """Copy memory maps, since the next save may overwrite their file."""
+    if isinstance(value, np.memmap):
+        return np.array(value)
+    if type(value) is dict:
+        return {key: _off_disk(item) for key, item in value.items()}
+    if type(value) in (list, tuple):
+        return type(value)(map(_off_disk, value))
+    return value

@@ -1,0 +1,307 @@
+"""The record of what a fit or a request guarantees."""
+
+from __future__ import annotations
+
+import html
+import json
+import math
+from dataclasses import asdict, dataclass, fields
+from numbers import Integral
+from typing import Any, Literal
+
+from ._digest import model_digest
+from .accounting import NoiseRecord, epsilon_spent
+
+__all__ = ["Certificate"]
+
+_FORMAT = 1
+_MAX_JSON_LENGTH = 1_000_000
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Guarantee:
+    """The part of a certificate that an estimator supplies."""
+
+    kind: Literal["exact", "pure", "approximate", "private", "none"]
+    mechanism: str
+    epsilon: float = 0.0
+    delta: float = 0.0
+    unit: Literal["all", "row", "id"] = "all"
+    covers: Literal["estimator", "weights"] = "estimator"
+    protects_retained: bool = False
+    assumptions: tuple[str, ...] = ()
+    not_covered: tuple[str, ...] = ()
+    noise: tuple[NoiseRecord, ...] = ()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Certificate(_Guarantee):
+    """What a fit or a request guarantees about the model that it released.
+
+    The model is (``epsilon``, ``delta``)-indistinguishable from one fitted without
+    the deleted rows. A certificate holds no id and no value of a row.
+
+    Attributes
+    ----------
+    kind : {"exact", "pure", "approximate", "private", "none"}
+        ``"private"`` rests on differentially private training, and ``"none"``
+        promises nothing.
+    mechanism : str
+        The method.
+    epsilon, delta : float
+        Both 0 if exact. ``epsilon`` is infinite if there is no guarantee.
+    unit : {"all", "row", "id"}
+        What they protect: all deleted rows together, each row, or each id.
+    covers : {"estimator", "weights"}
+        The whole saved object, or only what ``export()`` gives.
+    protects_retained : bool
+        Whether the rows that remain are differentially private too.
+    assumptions : tuple of str
+        What was taken on trust.
+    not_covered : tuple of str
+        Steps or choices that still depend on the deleted rows.
+    noise : tuple of NoiseRecord
+        For private training, the mechanisms that ran: enough for another
+        accountant to recompute ``epsilon``.
+    n_removed, n_removed_total, n_retained : int or None
+        Rows deleted by this request, deleted so far, and left. None where a model
+        that keeps no ids cannot know.
+    request_id : str, int or None
+        The caller's reference for the request.
+    seeded : bool
+        Whether the noise came from a ``random_state``. Whoever knows that seed can
+        subtract the noise.
+    model_digest : str or None
+        SHA-256 of all that ``predict`` depends on. A request erases it from the
+        earlier certificates in ``history_``, since it could identify a deleted row.
+    created : str
+        The time in UTC, in ISO 8601.
+    version : str
+        The version of skunlearn that issued it.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_diabetes
+    >>> from skunlearn import Certificate, CoreSwapRidge
+    >>> model = CoreSwapRidge().fit(*load_diabetes(return_X_y=True))
+    >>> text = model.unlearn([3, 17], request_id="T-881").certificate_.to_json()
+    >>> certificate = Certificate.from_json(text)
+    >>> certificate.kind, certificate.n_removed, certificate.matches(model)
+    ('exact', 2, True)
+    """
+
+    n_removed: int | None
+    n_removed_total: int | None
+    n_retained: int | None
+    request_id: str | int | None
+    seeded: bool
+    model_digest: str | None
+    created: str
+    version: str
+
+    def matches(self, model: Any) -> bool:
+        """Tell whether this certificate was issued for a model's present weights.
+
+        Parameters
+        ----------
+        model : estimator
+            A fitted estimator, pipeline or search, or the result of ``export()``.
+
+        Returns
+        -------
+        bool
+            False for any other model, and once the digest has been erased.
+        """
+        return self.model_digest == model_digest(model)
+
+    def for_group(self, m: int) -> float:
+        """Return the epsilon of ``m`` units together, at the same delta.
+
+        Parameters
+        ----------
+        m : int
+            The number of rows, or of ids if ``unit`` is ``"id"``.
+
+        Returns
+        -------
+        float
+            Where ``unit`` is ``"all"``, this is ``epsilon`` for any ``m``.
+        """
+        if isinstance(m, bool) or not isinstance(m, Integral) or m < 1:
+            raise ValueError(f"m must be a positive integer, got {m!r}.")
+        if m == 1 or self.unit == "all" or self.epsilon in (0, math.inf):
+            return self.epsilon
+        if not self.noise:
+            return math.inf if self.delta else m * self.epsilon
+        return epsilon_spent(self.noise, self.delta, group_size=int(m))
+
+    def to_json(self) -> str:
+        """Write the certificate as strict JSON, with infinity as ``"inf"``.
+
+        Returns
+        -------
+        str
+        """
+        return json.dumps(self.__getstate__(), allow_nan=False, indent=2)
+
+    @classmethod
+    def from_json(cls, text: str | bytes) -> Certificate:
+        """Read what :meth:`to_json` wrote.
+
+        Parameters
+        ----------
+        text : str or bytes
+            The JSON itself, not a file name.
+
+        Returns
+        -------
+        Certificate
+
+        Raises
+        ------
+        ValueError
+            If the text is not a whole, consistent certificate in a known format.
+        """
+        if not isinstance(text, str | bytes):
+            raise TypeError(f"Expected JSON text, got {type(text).__name__}.")
+        if len(text) > _MAX_JSON_LENGTH:
+            raise ValueError(
+                f"Not a certificate: the text is too large ({len(text):,} characters; "
+                f"the limit is {_MAX_JSON_LENGTH:,})."
+            )
+        if isinstance(text, str):
+            text = text.removeprefix("\ufeff")
+        try:
+            record = json.loads(text, object_pairs_hook=_without_repeats)
+        except (ValueError, RecursionError) as error:
+            raise ValueError(
+                f"Not a certificate: the JSON is malformed or truncated ({error})."
+            ) from None
+        return cls._from_record(record)
+
+    @classmethod
+    def _from_record(cls, record: Any) -> Certificate:
+        return cls(**_read_fields(record))
+
+    def __getstate__(self) -> dict[str, Any]:
+        record = {"format": _FORMAT, **vars(self)}
+        record["noise"] = [asdict(entry) for entry in self.noise]
+        record["assumptions"] = list(self.assumptions)
+        record["not_covered"] = list(self.not_covered)
+        if self.epsilon == math.inf:
+            record["epsilon"] = "inf"
+        return record
+
+    def __setstate__(self, record: dict[str, Any]) -> None:
+        vars(self).update(_read_fields(record))
+
+    def _table(self) -> list[tuple[str, str]]:
+        """List each field as text, with a line for each entry of a tuple."""
+        lines = []
+        for field in fields(self):
+            value = getattr(self, field.name)
+            if value is None and field.name.startswith("n_"):
+                value = "unknown"
+            entries = value if isinstance(value, tuple) else (value,)
+            for place, entry in enumerate(entries or (None,)):
+                text = "-" if entry is None else str(entry)
+                # A line break in a request id must not pass for another field.
+                text = text if text.isprintable() else repr(text)
+                lines.append(("" if place else field.name, text))
+        return lines
+
+    def __str__(self) -> str:
+        lines = (f"  {name:<18} {text}" for name, text in self._table())
+        return "\n".join(["Certificate", *lines])
+
+    def _repr_html_(self) -> str:
+        # The classes keep a notebook from typesetting "$...$" as mathematics.
+        cell = '<{0} style="text-align: left">{1}</{0}>'.format
+        rows = "".join(
+            f"<tr>{cell('th', name)}{cell('td', html.escape(text))}</tr>"
+            for name, text in self._table()
+        )
+        return (
+            '<table class="tex2jax_ignore mathjax_ignore">'
+            f"<caption>Certificate</caption>{rows}</table>"
+        )
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    record = dict(pairs)
+    if len(record) < len(pairs):
+        raise ValueError("a key is given twice")
+    return record
+
+
+def _is_count(value: Any) -> bool:
+    return value is None or (type(value) is int and value >= 0)
+
+
+def _is_between(value: Any, low: float, high: float) -> bool:
+    return type(value) in (int, float) and low <= value <= high
+
+
+def _is_list_of(value: Any, kind: type) -> bool:
+    return isinstance(value, list) and all(isinstance(item, kind) for item in value)
+
+
+_VALID = {
+    "kind": lambda v: v in ("exact", "pure", "approximate", "private", "none"),
+    "mechanism": lambda v: isinstance(v, str),
+    "epsilon": lambda v: v == "inf" or _is_between(v, 0, 1.79e308),
+    "delta": lambda v: _is_between(v, 0, 1),
+    "unit": lambda v: v in ("all", "row", "id"),
+    "covers": lambda v: v in ("estimator", "weights"),
+    "protects_retained": lambda v: isinstance(v, bool),
+    "assumptions": lambda v: _is_list_of(v, str),
+    "not_covered": lambda v: _is_list_of(v, str),
+    "noise": lambda v: _is_list_of(v, dict),
+    "n_removed": _is_count,
+    "n_removed_total": _is_count,
+    "n_retained": _is_count,
+    "request_id": lambda v: v is None or type(v) in (str, int),
+    "seeded": lambda v: isinstance(v, bool),
+    "model_digest": lambda v: v is None or (isinstance(v, str) and len(v) == 64),
+    "created": lambda v: isinstance(v, str),
+    "version": lambda v: isinstance(v, str),
+}
+
+
+def _read_fields(record: Any) -> dict[str, Any]:
+    """Check a saved certificate, and return its fields."""
+    if not isinstance(record, dict) or type(record.get("format")) is not int:
+        raise ValueError('Not a certificate: expected an object with a "format".')
+    if record["format"] > _FORMAT:
+        raise ValueError(
+            f"This certificate has format {record['format']}, which is newer than "
+            f"this skunlearn reads ({_FORMAT}). Upgrade skunlearn."
+        )
+    if record["format"] < 1:
+        raise ValueError("Not a certificate: formats start at 1.")
+    if odd := sorted(record.keys() ^ {"format", *_VALID}):
+        raise ValueError(f"Not a certificate: missing or unknown fields {odd!s:.200}.")
+    for name, is_valid in _VALID.items():
+        if not is_valid(record[name]):
+            raise ValueError(f"Not a certificate: {name} is {record[name]!r:.80}.")
+    values = {name: record[name] for name in _VALID}
+    try:
+        values["noise"] = tuple(NoiseRecord(**entry) for entry in record["noise"])
+    except (TypeError, ValueError, OverflowError) as error:
+        raise ValueError(f"Not a certificate: bad noise ({error!s:.200}).") from None
+    kind, epsilon, delta = record["kind"], float(record["epsilon"]), record["delta"]
+    if (
+        (kind == "exact" and epsilon)
+        or (kind in ("exact", "pure") and delta)
+        or (kind == "none" and epsilon != math.inf)
+    ):
+        raise ValueError(
+            f"Not a certificate: kind {kind!r} contradicts epsilon={epsilon} and "
+            f"delta={delta}."
+        )
+    return values | {
+        "epsilon": epsilon,
+        "delta": float(delta),
+        "assumptions": tuple(record["assumptions"]),
+        "not_covered": tuple(record["not_covered"]),
+    }

@@ -1,0 +1,53 @@
+import os
+import warnings
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+from sklearn.exceptions import SkipTestWarning
+from sklearn.utils import estimator_checks
+from threadpoolctl import threadpool_limits
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+DATA = os.environ.get("SKUNLEARN_DATA", Path(__file__).parents[2] / "shared" / "data")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def one_thread():
+    """The problems here are too small for BLAS threads to pay."""
+    with threadpool_limits(1):
+        yield
+
+
+@pytest.fixture(scope="session")
+def datasets():
+    """The loaders of real data sets."""
+    pytest.importorskip("pandas")
+    if not Path(DATA).is_dir():
+        pytest.skip("no real data: set SKUNLEARN_DATA (see benchmarks/README.md)")
+    from benchmarks.datasets import Datasets
+
+    return Datasets(DATA)
+
+
+@pytest.fixture
+def sklearn_checks():
+    """Run all of scikit-learn's checks, with the two that check_estimator omits."""
+
+    def run(estimator):
+        name = type(estimator).__name__
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", SkipTestWarning)
+            estimator_checks.check_estimator(estimator)
+        estimator_checks.check_param_validation(name, estimator)
+        estimator_checks.check_dataframe_column_names_consistency(name, estimator)
+
+    return run
