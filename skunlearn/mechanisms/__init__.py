@@ -1,7 +1,7 @@
 """Noise mechanisms: numbers in, numbers out, with no knowledge of estimators."""
 
-from skunlearn.mechanisms._additive import gaussian_epsilon, gaussian_multiplier
-from skunlearn.mechanisms._core_swap import (
+from ._additive import gaussian_epsilon, gaussian_multiplier
+from ._core_swap import (
     CoreSwapTuning,
     core_swap,
     core_swap_tuning,

@@ -12,6 +12,8 @@ from numpy.typing import ArrayLike
 from scipy.linalg import LinAlgError, cholesky, solve_triangular
 from scipy.special import expit
 
+from .._random import RandomStateLike, seed_from
+
 # Raising the radius or the halo's probability only lowers the density ratio. These
 # floors keep the core wider than rounding, and the halo drawable from 53 bits.
 _MIN_RADIUS = 1e-6
@@ -126,7 +128,7 @@ def core_swap(
     epsilon: float,
     reach: float,
     metric: ArrayLike | None = None,
-    random_state: int | np.random.Generator | np.random.RandomState | None = None,
+    random_state: RandomStateLike = None,
 ) -> np.ndarray:
     """Release weights near ``anchor`` whose law hardly depends on ``anchor``.
 
@@ -182,8 +184,8 @@ def core_swap(
         raise ValueError(
             f"anchor has shape {anchor.shape}, but optimum has shape {optimum.shape}."
         )
-    if isinstance(random_state, np.random.RandomState):
-        random_state = int.from_bytes(random_state.bytes(16), "little")
+    if not isinstance(random_state, np.random.Generator):
+        random_state = seed_from(random_state)
     rng = np.random.default_rng(random_state)
 
     displacement = np.atleast_1d(anchor - optimum)
