@@ -1,0 +1,6 @@
+"""Exact unlearning for any scikit-learn estimator, by refitting it or a shard of it."""
+
+from ._retrain import RetrainUnlearner
+from ._sharded import ShardedUnlearner
+
+__all__ = ["RetrainUnlearner", "ShardedUnlearner"]

@@ -1,0 +1,296 @@
+"""SISA: one model for each shard of the rows, so that a request refits few of them."""
+
+from __future__ import annotations
+
+import copy
+import hashlib
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+from scipy.sparse import issparse
+from sklearn.base import clone, is_classifier, is_regressor
+from sklearn.dummy import DummyClassifier
+from sklearn.metrics import accuracy_score, r2_score
+from sklearn.utils import assert_all_finite, get_tags
+from sklearn.utils.metaestimators import available_if
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.parallel import Parallel, delayed
+from sklearn.utils.validation import check_is_fitted, column_or_1d
+
+from .._compat import Interval
+from .._digest import attributes, model_digest
+from .._rows import Request, narrow
+from ..base import Guarantee
+from ._base import INDEPENDENT_REQUESTS, BaseRefitter, for_serving
+
+_SHARD = "shard of each row"  # not a name that a fit parameter can have
+_SAME_POSITIONS = "a refit is given the rows' original positions as sample_ids"
+
+
+class ShardedUnlearner(BaseRefitter):
+    """Give any classifier or regressor exact unlearning at a fraction of a refit.
+
+    The rows are split into shards, and a clone of the estimator is fitted on each.
+    Their predictions are averaged. A request refits only the shards that it touches.
+    This is SISA (Bourtoule et al. 2021), without its slices.
+
+    A row's shard is a hash of its id, or of its position if there are no ids. So the
+    rows of one id share a shard, and no row's shard depends on any other row.
+
+    Parameters
+    ----------
+    estimator : estimator
+        Any scikit-learn classifier or regressor, unfitted. Put the preprocessing in
+        it, as a pipeline, so that each shard learns its own.
+    n_shards : int, default=10
+        More shards make a request quicker, and each model weaker.
+    min_shard_size : int, default=1
+        A shard with fewer rows has no model, and takes no part in predictions. Raise
+        it for an estimator that needs several rows, such as nearest neighbours.
+    n_jobs : int, default=None
+        How many shards are fitted in parallel, on the active joblib backend.
+
+    Attributes
+    ----------
+    estimators_ : list of length n_shards
+        Each shard's model: None if it has too few rows, and a ``DummyClassifier`` if
+        they are all of one class.
+    classes_ : ndarray
+        The labels of the retained rows, for a classifier.
+    history_ : list of Certificate
+        One for the fit, and one for each request.
+    n_features_in_ : int
+        The number of columns seen in ``fit``, if ``X`` has columns.
+    feature_names_in_ : ndarray of shape (n_features_in_,)
+        Their names, if they are all strings.
+
+    See Also
+    --------
+    RetrainUnlearner : One model on all rows, refitted at each request.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from sklearn.tree import DecisionTreeClassifier
+    >>> from skunlearn import ShardedUnlearner
+    >>> X, y = load_iris(return_X_y=True)
+    >>> model = ShardedUnlearner(DecisionTreeClassifier(), n_shards=5).fit(X, y)
+    >>> before = model.estimators_
+    >>> after = model.unlearn(17).estimators_
+    >>> sum(old is not new for old, new in zip(before, after))
+    1
+    """
+
+    _parameter_constraints: dict[str, list[Any]] = {
+        **BaseRefitter._parameter_constraints,
+        "n_shards": [Interval(Integral, 1, None, closed="left")],
+        "min_shard_size": [Interval(Integral, 1, None, closed="left")],
+        "n_jobs": [Integral, None],
+    }
+
+    def __init__(
+        self,
+        estimator: Any,
+        n_shards: int = 10,
+        *,
+        min_shard_size: int = 1,
+        n_jobs: int | None = None,
+    ) -> None:
+        self.estimator = estimator
+        self.n_shards = n_shards
+        self.min_shard_size = min_shard_size
+        self.n_jobs = n_jobs
+
+    def predict(self, X: Any) -> np.ndarray:
+        """Return the most probable class, or the mean of the shards' predictions.
+
+        Parameters
+        ----------
+        X : array-like, sparse matrix, frame or list
+            Rows like those given to ``fit``.
+
+        Returns
+        -------
+        y : ndarray of shape (n_samples,) or (n_samples, n_targets)
+            The predictions.
+        """
+        models = self._models()
+        if hasattr(self, "classes_"):
+            return self.classes_[self.predict_proba(X).argmax(axis=1)]
+        return np.mean([model.predict(X) for model in models], axis=0)
+
+    @available_if(lambda self: is_classifier(self.estimator))
+    def predict_proba(self, X: Any) -> np.ndarray:
+        """Return the shards' mean probabilities, or their votes if they have none.
+
+        Parameters
+        ----------
+        X : array-like, sparse matrix, frame or list
+            Rows like those given to ``fit``.
+
+        Returns
+        -------
+        probabilities : ndarray of shape (n_samples, n_classes)
+            In the order of ``classes_``. A shard gives 0 to a class that it lacks.
+        """
+        models = self._models()
+        total: Any = sum(_vote(model, X, self.classes_) for model in models)
+        return total / len(models)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Return a classifier's accuracy, or a regressor's R².
+
+        Parameters
+        ----------
+        X : array-like, sparse matrix, frame or list
+            Rows like those given to ``fit``.
+        y : array-like
+            Their targets.
+        sample_weight : array-like of shape (n_samples,), default=None
+            Their weights.
+
+        Returns
+        -------
+        score : float
+            Higher is better.
+        """
+        metric = accuracy_score if hasattr(self, "classes_") else r2_score
+        return float(metric(y, self.predict(X), sample_weight=sample_weight))
+
+    def _models(self) -> list[Any]:
+        check_is_fitted(self, "estimators_")
+        return [model for model in self.estimators_ if model is not None]
+
+    def _learn(self, X: Any, y: Any, sample_ids: Any, **params: Any) -> Guarantee:
+        if not (is_classifier(self.estimator) or is_regressor(self.estimator)):
+            raise ValueError(
+                "ShardedUnlearner averages classifiers or regressors, and "
+                f"{type(self.estimator).__name__} is neither. Use RetrainUnlearner."
+            )
+        if y is not None and is_classifier(self.estimator):
+            y = column_or_1d(y, warn=True)
+            check_classification_targets(y)
+        self._keep(X, y, sample_ids, params)
+
+        positions = self._rows.positions()
+        ids = positions if sample_ids is None else self._rows.ids(positions)
+        self._rows = self._rows.with_column(_SHARD, shard_of(ids, self.n_shards))
+        self._assumptions += [_SAME_POSITIONS] * (sample_ids is None)
+        self.estimators_: list[Any] = [None] * self.n_shards
+        return self._refit(np.arange(self.n_shards))
+
+    def _forget(self, request: Request) -> Guarantee:
+        try:
+            return self._refit(np.unique(self._rows.take(_SHARD, request.positions)))
+        except ValueError as error:
+            raise ValueError(
+                "Nothing was deleted, since no model can be fitted on the rows that "
+                f"would remain: {error}"
+            ) from error
+
+    def _refit(self, shards: np.ndarray) -> Guarantee:
+        retained, shard_of_row = self._rows.mask(), self._rows.storage(_SHARD)
+        if is_classifier(self.estimator):
+            self.classes_ = narrow(np.unique(self._rows.storage("y")[retained]))
+            if len(self.classes_) == 1:
+                raise ValueError("A classifier needs two classes, but y has one class.")
+        sizes = np.bincount(shard_of_row[retained], minlength=self.n_shards)
+        if sizes.max() < self.min_shard_size:
+            raise ValueError(
+                f"No shard has min_shard_size={self.min_shard_size} rows: the largest "
+                f"has {sizes.max()}. Use fewer shards."
+            )
+
+        def arguments(shard: int) -> tuple[Any, Any, dict[str, Any]]:
+            return self._fit_arguments(
+                np.flatnonzero(retained & (shard_of_row == shard))
+            )
+
+        large = shards[sizes[shards] >= self.min_shard_size].tolist()
+        # One shard is quicker to fit here than to send to a worker.
+        results = Parallel(n_jobs=self.n_jobs if len(large) > 1 else 1)(
+            delayed(_fit_shard)(self.estimator, *arguments(shard)) for shard in large
+        )
+        fitted = dict(zip(large, results, strict=True))
+        models = list(self.estimators_)
+        digests = list(self._cache or [None] * self.n_shards)
+        for shard in shards.tolist():
+            models[shard], digests[shard] = fitted.get(shard), None
+        self.estimators_ = models
+        self._cache = [
+            digest or model_digest(model)
+            for model, digest in zip(models, digests, strict=True)
+        ]
+        return self._exact("sharded retraining", INDEPENDENT_REQUESTS)
+
+    def _predictive_state(self) -> dict[str, Any]:
+        return attributes(self, ("estimators_", "classes_"))
+
+    def _digest(self) -> str:
+        # Hashing every shard again would cost more than refitting one.
+        known = zip(map(id, self.estimators_), self._cache or (), strict=False)
+        return model_digest(self, known=dict(known))
+
+    def _export(self) -> ShardedUnlearner:
+        exported = clone(self)
+        names = ("classes_", "n_features_in_", "feature_names_in_")
+        vars(exported).update(copy.deepcopy(attributes(self, names)))
+        exported.estimators_ = list(map(for_serving, self.estimators_))
+        return exported
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.required = True
+        if tags.classifier_tags is not None:
+            tags.target_tags.multi_output = tags.classifier_tags.multi_label = False
+        return tags
+
+
+def shard_of(ids: np.ndarray, n_shards: int) -> np.ndarray:
+    """Hash each id to a shard. Saved models and users' refits rely on these values."""
+    if ids.dtype == object:
+        ids = np.array([_to_64_bits(value) for value in ids], dtype=np.uint64)
+    # SplitMix64, so that ids with a pattern, such as multiples of 10, spread evenly.
+    bits = ids.astype(np.uint64) + np.uint64(0x9E3779B97F4A7C15)
+    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
+        bits = (bits ^ (bits >> np.uint64(shift))) * np.uint64(factor)
+    bits ^= bits >> np.uint64(31)
+    return (bits % np.uint64(n_shards)).astype(np.int32)
+
+
+def _to_64_bits(value: str | int) -> int:
+    if isinstance(value, str):
+        digest = hashlib.blake2b(value.encode(errors="surrogatepass"), digest_size=8)
+        return int.from_bytes(digest.digest(), "little")
+    return value % 2**64
+
+
+def _fit_shard(estimator: Any, X: Any, y: Any, params: dict[str, Any]) -> Any:
+    if is_classifier(estimator) and (y == y[0]).all():
+        # Refuse NaN as the estimator would. A composite's tags can miss an imputer.
+        is_composite = any("__" in name for name in estimator.get_params())
+        if not (is_composite or get_tags(estimator).input_tags.allow_nan):
+            assert_all_finite(X if issparse(X) else np.asarray(X), input_name="X")
+        return DummyClassifier().fit(X, y)
+    model = clone(estimator)
+    try:
+        model.fit(X, y, **params)
+    except ValueError as error:
+        if type(error) is not ValueError:
+            raise
+        raise ValueError(
+            f"{error}\nThat was on a shard of {len(y)} sample(s). If the estimator "
+            "needs more, lower n_shards or raise min_shard_size."
+        ) from error
+    return model
+
+
+def _vote(model: Any, X: Any, classes: np.ndarray) -> np.ndarray:
+    """Return one shard's probabilities, with a column for each of ``classes``."""
+    if not hasattr(model, "predict_proba"):
+        return np.asarray(model.predict(X)).reshape(-1, 1) == classes
+    own = model.predict_proba(X)
+    probabilities = np.zeros((len(own), len(classes)))
+    probabilities[:, np.searchsorted(classes, model.classes_)] = own
+    return probabilities
