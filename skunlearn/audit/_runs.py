@@ -1,0 +1,196 @@
+"""Run the two sides of an audit, unlearning and retraining, in parallel."""
+
+from __future__ import annotations
+
+import math
+import sys
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+from joblib import effective_n_jobs
+from scipy import sparse
+from sklearn.base import clone
+from sklearn.pipeline import Pipeline
+from sklearn.utils import indexable
+from sklearn.utils.parallel import Parallel, delayed
+from sklearn.utils.validation import has_fit_parameter
+
+from .._compat import (
+    HasMethods,
+    Interval,
+    _check_method_params,
+    _num_samples,
+    _safe_indexing,
+)
+from .._random import RANDOM_STATE_CONSTRAINT, seed_from
+from .._rows._request import parse_positions
+
+CONFIDENCE = [Interval(Real, 0, 1, closed="neither")]
+SHARED_CONSTRAINTS = {
+    "estimator": [HasMethods(["fit", "get_params"])],
+    "params": [dict, None],
+    "n_jobs": [Integral, None],
+    "random_state": RANDOM_STATE_CONSTRAINT,
+    "verbose": ["verbose"],
+}
+
+_PROGRESS_UPDATES = 25
+
+
+@dataclass(frozen=True)
+class Experiment:
+    """An estimator, its training data, and the rows that it is asked to forget."""
+
+    estimator: Any
+    X: Any
+    y: Any
+    deleted: np.ndarray
+    retained: np.ndarray
+    params: dict[str, Any]
+
+    @classmethod
+    def checked(
+        cls, estimator: Any, X: Any, y: Any, idx: Any, params: dict[str, Any] | None
+    ) -> Experiment:
+        """Build an experiment from an audit's arguments, or say what is wrong."""
+        if not _can_unlearn(estimator):
+            raise TypeError(
+                f"{type(estimator).__name__} has no unlearn method, so there is "
+                "nothing to audit. Wrap it in RetrainUnlearner or ShardedUnlearner, "
+                "or give it a method unlearn(idx)."
+            )
+        X, y = indexable(X, y)
+        everyone = np.arange(_num_samples(X))
+        deleted = parse_positions(idx, everyone.size)
+        if not 0 < deleted.size < everyone.size:
+            raise ValueError(
+                "idx must delete at least one row and leave at least one; it names "
+                f"{deleted.size} of {everyone.size}."
+            )
+        params = dict(params or {})
+        if has_fit_parameter(estimator, "sample_ids"):
+            # The retrain then knows each row by its old position, as shards require.
+            params.setdefault("sample_ids", everyone)
+        return cls(estimator, X, y, deleted, np.delete(everyone, deleted), params)
+
+    def rows(self, positions: np.ndarray) -> tuple[Any, Any]:
+        """Return copies of X and y at some positions."""
+        y = None if self.y is None else _safe_indexing(self.y, positions)
+        return _safe_indexing(self.X, positions), y
+
+    def trained(self, seed: int) -> Any:
+        """Fit a clone on all rows."""
+        return self._fit(np.arange(_num_samples(self.X)), seed)
+
+    def retrained(self, seed: int) -> Any:
+        """Fit a clone on the retained rows."""
+        return self._fit(self.retained, seed)
+
+    def forget(self, model: Any) -> Any:
+        """Send the request to a trained model, and return the model that results."""
+        if hasattr(model, "unlearn"):
+            result = model.unlearn(self.deleted.copy())
+            return result if isinstance(result, type(model)) else model
+        from ..pipeline import unlearn
+
+        unlearn(model, self.deleted)
+        return model
+
+    def _fit(self, positions: np.ndarray, seed: int) -> Any:
+        params = _check_method_params(self.X, self.params, positions)
+        model = reseeded(self.estimator, seed)
+        model.fit(*self.rows(positions), **params)
+        return model
+
+
+def reseeded(estimator: Any, seed: int | None) -> Any:
+    """Clone an estimator, with every ``random_state`` in it derived from ``seed``."""
+    model = clone(estimator)
+    names = [n for n in model.get_params() if n.split("__")[-1] == "random_state"]
+    seeds = [None] * len(names) if seed is None else draw_seeds(seed, len(names))
+    return model.set_params(**dict(zip(names, seeds, strict=True)))
+
+
+def draw_seeds(random_state: Any, count: int) -> list[Any]:
+    """Draw distinct seeds: two runs that shared their noise would spoil a bound."""
+    rng = np.random.default_rng(seed_from(random_state))
+    return rng.choice(2**31 - 1, size=count, replace=False).tolist()
+
+
+def run_all(
+    function: Callable[..., Any],
+    arguments: Sequence[tuple[Any, ...]],
+    *,
+    n_jobs: int | None,
+    verbose: bool,
+    title: str,
+) -> list[Any]:
+    """Call ``function`` on each tuple, on whichever joblib backend is active."""
+    wave = total = len(arguments)
+    if verbose:  # Not every backend can yield results as they come, so go in waves.
+        workers = effective_n_jobs(n_jobs)
+        wave = workers * math.ceil(total / _PROGRESS_UPDATES / workers)
+    results: list[Any] = []
+    with Parallel(n_jobs=n_jobs) as parallel:
+        for start in range(0, total, wave):
+            batch = arguments[start : start + wave]
+            results += parallel(delayed(function)(*each) for each in batch)
+            if verbose:
+                end = "\n" if len(results) == total else ""
+                line = f"\r{title}: {len(results)}/{total} runs"
+                print(line, end=end, file=sys.stderr, flush=True)
+    return results
+
+
+def check_unseen(X: Any, X_test: Any, y_test: Any, *, needs_y: bool) -> None:
+    """Refuse test rows that were trained on.
+
+    Real data repeats itself, so a few matches are no fault. The test rows overlap
+    when they match training rows far more often than those match each other.
+    """
+    from scipy.stats import fisher_exact
+
+    if needs_y and y_test is None:
+        raise ValueError("y_test is needed, to score the rows of X_test.")
+    X_test, _ = indexable(X_test, y_test)
+    train, test = row_keys(X), row_keys(X_test)
+    if not test.size:
+        raise ValueError("X_test has no rows.")
+    counts = np.unique(train, return_counts=True)[1]
+    twins, shared = counts[counts > 1].sum(), np.flatnonzero(np.isin(test, train))
+    table = [[shared.size, test.size - shared.size], [twins, train.size - twins]]
+    if fisher_exact(table, alternative="greater")[1] < 1e-3:
+        raise ValueError(
+            f"X_test overlaps X: {shared.size} of its {test.size} rows are training "
+            f"rows (the first are at positions {shared[:5].tolist()} of X_test). Pass "
+            "rows that the model has never seen."
+        )
+
+
+def row_keys(X: Any) -> np.ndarray:
+    """Hash each row of an array, frame, sparse matrix or list of texts."""
+    if sparse.issparse(X):
+        X = sparse.csr_array(X, dtype=np.float64, copy=True)
+        X.sum_duplicates()
+        X.eliminate_zeros()
+        cuts = X.indptr[1:-1]
+        indices = np.split(X.indices.astype(np.int64), cuts)
+        pairs = zip(indices, np.split(X.data, cuts), strict=True)
+        return np.array([hash((i.tobytes(), v.tobytes())) for i, v in pairs])
+    try:
+        return np.array([hash(row.tobytes()) for row in np.asarray(X, np.float64)])
+    except (TypeError, ValueError):
+        rows = np.asarray(X, dtype=object).tolist()
+        return np.array([hash(repr(row)) for row in rows])
+
+
+def _can_unlearn(model: Any) -> bool:
+    if hasattr(model, "unlearn"):
+        return True
+    if isinstance(model, Pipeline):
+        return _can_unlearn(model.steps[-1][1])
+    is_search = hasattr(model, "refit") and hasattr(model, "estimator")
+    return is_search and _can_unlearn(model.estimator)

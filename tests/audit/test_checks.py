@@ -1,0 +1,84 @@
+import numpy as np
+import pytest
+from broken_unlearners import DoesNothing, KeepsRows, NoisyMean
+from sklearn.linear_model import Ridge
+from sklearn.tree import ExtraTreeClassifier
+
+from skunlearn import CoreSwapMean, RetrainUnlearner
+from skunlearn.audit import check_unlearner
+from skunlearn.mechanisms import _core_swap, core_swap_tuning
+
+
+class CastsMasks(RetrainUnlearner):
+    def unlearn(self, idx=None, **options):
+        is_mask = getattr(idx, "dtype", None) == np.dtype(bool)
+        return super().unlearn(idx.astype(int) if is_mask else idx, **options)
+
+
+class IgnoresUnknownIds(RetrainUnlearner):
+    def unlearn(self, idx=None, **options):
+        return super().unlearn(idx, **{"errors": "ignore", **options})
+
+
+class KeepsDigests(RetrainUnlearner):
+    def _amend(self, **changes):
+        if changes["model_digest"]:
+            super()._amend(**changes)
+
+
+class ZeroesTheCallersRows(RetrainUnlearner):
+    def _learn(self, X, *args, **kwargs):
+        self._callers = X
+        return super()._learn(X, *args, **kwargs)
+
+    def _forget(self, request):
+        self._callers[request.positions] = 0
+        return super()._forget(request)
+
+
+class ExportsItself(CoreSwapMean):
+    def _export(self):
+        return self
+
+
+class UsesGlobalNoise(CoreSwapMean):
+    def _generator(self):
+        seed = np.random.randint(1000) if self._seed is None else self._seed
+        return np.random.default_rng([seed, self._release])
+
+
+@pytest.mark.parametrize(
+    "broken, check",
+    [
+        (DoesNothing(Ridge()), "check_forgets_as_claimed: It claims exactness"),
+        (DoesNothing(ExtraTreeClassifier()), "check_forgets_as_claimed: epsilon >="),
+        (KeepsRows(Ridge()), r"check_leaves_no_residue: .*model\.log_"),
+        (CastsMasks(Ridge()), "check_request_forms_agree: A request by a mask"),
+        (IgnoresUnknownIds(Ridge()), "check_positions_are_never_renumbered"),
+        (KeepsDigests(Ridge()), "check_certificates: .*earlier digests"),
+        (ZeroesTheCallersRows(Ridge()), "check_owns_its_rows: .*written to"),
+        (ExportsItself(), "check_export_and_purge: .*holds rows"),
+        (UsesGlobalNoise(epsilon=30), "check_noise_is_fresh: .*operating system"),
+        (NoisyMean(), "check_certificates: TypeError"),
+        (Ridge(), "Ridge has no unlearn method"),
+    ],
+    ids=lambda value: type(value).__name__,
+)
+def test_each_fault_fails_its_check(broken, check):
+    with pytest.raises(AssertionError, match=check):
+        check_unlearner(broken)
+
+
+def test_a_tenth_of_the_noise_fails(monkeypatch):
+    model = CoreSwapMean(epsilon=1, mechanism="swap", capacity=1)
+    check_unlearner(model)
+    radius, halo_probability, risk = core_swap_tuning(1, 4)
+    broken = radius / 10, halo_probability / 10, risk
+    monkeypatch.setattr(_core_swap, "core_swap_tuning", lambda *_: broken)
+    with pytest.raises(AssertionError, match=r"fails 1 of(.|\n)*claim of 1 is refuted"):
+        check_unlearner(model)
+
+
+def test_a_class_is_refused():
+    with pytest.raises(TypeError, match=r"such as CoreSwapMean\(\)"):
+        check_unlearner(CoreSwapMean)
