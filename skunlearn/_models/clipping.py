@@ -2,8 +2,11 @@
 
 import numpy as np
 
+# One limit for all, or one for each row or unit.
+Limit = float | np.ndarray
 
-def clip_factors(squared_norms: np.ndarray, max_norm: float) -> np.ndarray:
+
+def clip_factors(squared_norms: np.ndarray, max_norm: Limit) -> np.ndarray:
     """Return min(1, max_norm / norm), and 0 where the norm is not finite."""
     factors = max_norm / np.maximum(np.sqrt(squared_norms), max_norm)
     factors[np.isnan(factors)] = 0.0

@@ -1,20 +1,25 @@
 """What every estimator built on these models shares: parameters, input, prediction."""
 
+import copy
 from collections.abc import Sequence
 from numbers import Integral
 from typing import Any
 
 import numpy as np
+from sklearn.base import is_classifier
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.neural_network import MLPClassifier, MLPRegressor
 from sklearn.preprocessing import LabelBinarizer
+from sklearn.utils.metaestimators import available_if
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from skunlearn._compat import StrOptions
-from skunlearn._models.losses import predicted_codes, probabilities
-from skunlearn._models.network import ACTIVATIONS, Network
-from skunlearn._models.protocol import Model
+from .._compat import StrOptions
+from .._digest import attributes
+from .._rows import narrow
+from .losses import predicted_codes, probabilities
+from .network import ACTIVATIONS, Network
+from .protocol import Model
 
 NETWORK_CONSTRAINTS: dict[str, list[Any]] = {
     "hidden_layer_sizes": ["array-like", Integral],
@@ -22,6 +27,22 @@ NETWORK_CONSTRAINTS: dict[str, list[Any]] = {
     "module": [callable, None],
     "device": [str],
 }
+
+_PRETRAINED = (
+    "The module's factory, and any pretrained weights that it loads, never saw these "
+    "rows."
+)
+_MODULE_ATTRIBUTES = (
+    "_architecture",
+    "classes_",
+    "feature_names_in_",
+    "module_state_",
+    "n_features_in_",
+    "n_outputs_",
+    "target_center_",
+    "target_scale_",
+    "weights_",
+)
 
 
 def encode_labels(y: np.ndarray, declared: Any = None) -> tuple[np.ndarray, np.ndarray]:
@@ -38,7 +59,8 @@ def encode_labels(y: np.ndarray, declared: Any = None) -> tuple[np.ndarray, np.n
     unknown = [label for label in present.tolist() if label not in position]
     if unknown:
         raise ValueError(f"y has labels that are not in `classes`: {unknown[:5]}.")
-    return classes, np.array([position[label] for label in present.tolist()])[codes]
+    places = np.array([position[label] for label in present.tolist()])
+    return narrow(classes), places[codes]
 
 
 class NetworkMixin:
@@ -57,15 +79,16 @@ class NetworkMixin:
 
     def _validate_rows(self, X: Any, y: Any = "no_validation", **options: Any) -> Any:
         """Validate as `validate_data` does. Only a module may take images."""
+        is_dense = self.module is None
+        options.setdefault("dtype", [np.float64, np.float32] if is_dense else "numeric")
         return validate_data(
-            self,
-            X,
-            y,
-            accept_sparse="csr",
-            dtype=[np.float64, np.float32],
-            allow_nd=self.module is not None,
-            **options,
+            self, X, y, accept_sparse="csr", allow_nd=not is_dense, **options
         )
+
+    def _snapshot(self, params: dict[str, Any]) -> dict[str, Any]:
+        # A model that was fitted on one device may serve requests on another.
+        kept = {name: value for name, value in params.items() if name != "device"}
+        return super()._snapshot(kept)  # type: ignore[misc]
 
     def _hidden_widths(self) -> tuple[int, ...]:
         widths = np.atleast_1d(self.hidden_layer_sizes).tolist()
@@ -83,25 +106,90 @@ class NetworkMixin:
         self, n_outputs: int, rng: np.random.Generator, *, private: bool
     ) -> Model:
         """Build an untrained model. A `private` one must treat its rows separately."""
-        return self._network(n_outputs)
+        hidden = self._hidden_widths()
+        if self.module is not None:
+            if hidden:
+                raise ValueError("Give either module or hidden_layer_sizes, not both.")
+            return self._torch_model(n_outputs, rng, private=private)
+        if self.device != "cpu":
+            raise ValueError(
+                f"device={self.device!r} needs module=: the built-in models run on "
+                "NumPy."
+            )
+        return Network((self.n_features_in_, *hidden, n_outputs), self.activation)
 
-    def _fitted_model(self) -> Model:
-        """Rebuild the model that `weights_` belongs to."""
-        return self._network(self.n_outputs_)
+    def _fitted_model(
+        self, rng: np.random.Generator | None = None, state: Any = None
+    ) -> Any:
+        """Rebuild the model of `weights_`, or of a checkpoint that has this `state`."""
+        check_is_fitted(self, "weights_")
+        if "widths" in self._architecture:
+            return Network(**self._architecture)
+        model = self._torch_model(
+            self.n_outputs_,
+            rng or np.random.default_rng(0),
+            state=self.module_state_ if state is None else state,
+        )
+        if [*map(list, model.shapes.items())] != self._architecture["parameters"]:
+            raise ValueError("module= now makes other parameters than it did in fit.")
+        return model
+
+    def _torch_model(self, n_outputs: int, rng: Any, **options: Any) -> Any:
+        from .torch_model import TorchModel
+
+        return TorchModel(
+            self.module,
+            n_outputs,
+            self.device,
+            rng,
+            is_classifier=is_classifier(self),
+            **options,
+        )
 
     def _model_assumptions(self) -> tuple[str, ...]:
         """Say what a certificate must take on trust about the model."""
-        return ()
+        return () if self.module is None else (_PRETRAINED,)
 
-    def _network(self, n_outputs: int) -> Network:
-        widths = (self.n_features_in_, *self._hidden_widths(), n_outputs)
-        return Network(widths, self.activation)
-
-    def _set_weights(self, model: Model, weights: np.ndarray) -> None:
+    def _set_weights(self, model: Any, weights: np.ndarray) -> None:
         """Record a trained model as plain data."""
         self.weights_ = weights
         self.n_outputs_ = model.n_outputs
         self.module_state_ = model.state()
+        self._architecture: dict[str, Any] = (
+            {"widths": list(model.widths), "activation": self.activation}
+            if isinstance(model, Network)
+            else {"parameters": [*map(list, model.shapes.items())]}
+        )
+
+    @available_if(lambda self: self.module is not None)
+    def to_module(self) -> Any:
+        """Return the trained PyTorch module, if ``module`` was given.
+
+        Returns
+        -------
+        torch.nn.Module
+            A new module in evaluation mode. A regressor's predicts
+            ``(y - target_center_) / target_scale_``.
+        """
+        return self._fitted_model().to_module(self.weights_)
+
+    def _predictive_state(self) -> Any:
+        if "widths" in self._architecture:
+            return self._plain_estimator()
+        factory = getattr(self.module, "func", self.module)
+        name = getattr(factory, "__qualname__", type(factory).__qualname__)
+        return [name, attributes(self, _MODULE_ATTRIBUTES)]
+
+    def _export(self) -> Any:
+        """Return a stock estimator or, for a module, this one with weights alone."""
+        if "widths" in self._architecture:
+            return self._plain_estimator()
+        bare = type(self)(module=self.module, device=self.device)  # type: ignore[call-arg]
+        vars(bare).update(copy.deepcopy(attributes(self, _MODULE_ATTRIBUTES)))
+        return bare
+
+    def _plain_estimator(self) -> Any:
+        raise NotImplementedError
 
     def _outputs(self, X: Any) -> np.ndarray:
         check_is_fitted(self, "weights_")
@@ -112,8 +200,7 @@ class NetworkMixin:
         """Return each dense layer's matrix, with the biases as its last row."""
         if self.module is not None:
             raise AttributeError("A module's layers are in to_module().")
-        check_is_fitted(self, "weights_")
-        return self._network(self.n_outputs_).layers(self.weights_)
+        return self._fitted_model().layers(self.weights_)
 
     def _linear_layer(self) -> np.ndarray:
         layers = self._layers()
@@ -135,13 +222,15 @@ class NetworkMixin:
         """Copy the fitted layers into an unfitted scikit-learn estimator."""
         for name in ("n_features_in_", "feature_names_in_", "classes_"):
             if hasattr(self, name):
-                setattr(plain, name, getattr(self, name))
-        if self._is_linear():
+                setattr(plain, name, copy.copy(getattr(self, name)))
+        widths = self._architecture["widths"]
+        if len(widths) == 2:
             plain.coef_ = np.array(self.coef_)  # type: ignore[attr-defined]
             plain.intercept_ = np.array(self.intercept_)[()]  # type: ignore[attr-defined]
             return plain
         plain.set_params(
-            hidden_layer_sizes=self._hidden_widths(), activation=self.activation
+            hidden_layer_sizes=tuple(widths[1:-1]),
+            activation=self._architecture["activation"],
         )
         plain.coefs_ = [np.array(matrix) for matrix in self.coefs_]
         plain.intercepts_ = [np.array(biases) for biases in self.intercepts_]
@@ -216,7 +305,7 @@ class NetworkClassifierMixin(NetworkMixin):
         """Return scikit-learn's equivalent of this model. A module has none."""
         if self.module is not None:
             return None
-        if self._is_linear():
+        if len(self._architecture["widths"]) == 2:
             return self._fill_plain(LogisticRegression())
         plain = self._fill_plain(MLPClassifier())
         plain.out_activation_ = "logistic" if self.n_outputs_ == 1 else "softmax"
@@ -265,7 +354,7 @@ class NetworkRegressorMixin(NetworkMixin):
         """Return scikit-learn's equivalent of this model. A module has none."""
         if self.module is not None:
             return None
-        if self._is_linear():
+        if len(self._architecture["widths"]) == 2:
             return self._fill_plain(Ridge())
         plain = self._fill_plain(MLPRegressor())
         plain.out_activation_ = "identity"

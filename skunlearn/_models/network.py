@@ -9,7 +9,7 @@ from scipy import sparse
 from scipy.special import expit
 from sklearn.utils.extmath import row_norms
 
-from skunlearn._models.clipping import clip_factors
+from .clipping import Limit, clip_factors
 
 # Each activation, applied in place, and its derivative in terms of its own value.
 ACTIVATIONS: dict[str, tuple[Any, Any]] = {
@@ -89,7 +89,7 @@ class NetworkPass:
         return self._sum(self._inputs, self._back_propagate(errors))
 
     def clipped_gradient_sum(
-        self, errors: np.ndarray, max_norm: float, units: np.ndarray | None = None
+        self, errors: np.ndarray, max_norm: Limit, units: np.ndarray | None = None
     ) -> np.ndarray:
         if len(errors) == 0:
             return np.zeros(self._network.n_weights)

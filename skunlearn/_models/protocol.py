@@ -8,6 +8,8 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from .clipping import Limit
+
 
 class ForwardPass(Protocol):
     """A batch's outputs, and the way back from them to the weights.
@@ -22,7 +24,7 @@ class ForwardPass(Protocol):
         """Sum the rows' gradients with respect to the weights."""
 
     def clipped_gradient_sum(
-        self, errors: np.ndarray, max_norm: float, units: np.ndarray | None = None
+        self, errors: np.ndarray, max_norm: Limit, units: np.ndarray | None = None
     ) -> np.ndarray:
         """Sum the gradients, after clipping each row's or each unit's to `max_norm`.
 

@@ -1,8 +1,13 @@
-"""Poisson sampling, in time proportional to the batch."""
+"""Drawing batches, in time proportional to the batch."""
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
+
+from ..._rows import Rows
+
+_MOST_DRAWS_A_ROW = 16
 
 
 class Batch(NamedTuple):
@@ -42,3 +47,21 @@ class PoissonSampler:
         units = np.repeat(np.arange(count), sizes)
         shifts = self._starts[chosen] - (np.cumsum(sizes) - sizes)
         return Batch(self._by_owner[np.arange(len(units)) + shifts[units]], units)
+
+
+def uniform_batches(
+    rows: Rows, size: int, rng: np.random.Generator
+) -> Iterator[np.ndarray]:
+    """Yield positions of retained rows for ever, each drawn uniformly and afresh."""
+    if rows.n_retained * _MOST_DRAWS_A_ROW < rows.n_total:
+        positions = rows.positions()
+        while True:
+            yield positions[rng.integers(len(positions), size=size)]
+    # Rejecting deleted rows spares a request a pass over all of them.
+    drawn = np.empty(0, dtype=np.int64)
+    while True:
+        while len(drawn) < size:
+            more = rng.integers(rows.n_total, size=_MOST_DRAWS_A_ROW * size)
+            drawn = np.concatenate([drawn, more[rows.is_retained(more)]])
+        yield drawn[:size]
+        drawn = drawn[size:]

@@ -1,0 +1,350 @@
+"""A user's ``torch.nn.Module``, behind the same interface as the NumPy network.
+
+Importing this file imports PyTorch. The module only supplies the computation: its
+tensors are swapped for ours at each call, so it never holds anything learnt.
+"""
+
+import copy
+import inspect
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from .clipping import Limit, clip_factors
+
+try:
+    import torch
+    from torch import nn
+    from torch.func import functional_call, vmap
+except ImportError as error:
+    raise ImportError(
+        "module= needs PyTorch. Install it with: pip install 'skunlearn[torch]'"
+    ) from error
+
+# On a CPU, a chunk has at most this many per-row gradient entries, and input entries.
+_GRADIENT_CELLS = 2**24
+_INPUT_CELLS = 2**18
+_ACCELERATOR_FACTOR = 16
+# The rest of a batch's chunks are run again when their gradients are wanted.
+_CHUNKS_WITH_GRAPHS = 4
+
+_KINKED = ("ReLU", "MaxPool", "Hard", "Threshold", "SELU", "shrink")
+
+
+class TorchModel:
+    """The module that `factory` makes, with its trainable parameters as flat weights.
+
+    `state` restores what :meth:`state` gave. A `private` model must treat rows apart.
+    """
+
+    def __init__(
+        self,
+        factory: Any,
+        n_outputs: int,
+        device: str,
+        rng: np.random.Generator,
+        *,
+        is_classifier: bool,
+        private: bool = False,
+        state: dict[str, np.ndarray] | None = None,
+    ) -> None:
+        self.n_outputs = n_outputs
+        self.device = _usable_device(device)
+        self._rng = rng
+        # Two classes may come as two logits, of which we use the difference.
+        self._widths = (1, 2) if is_classifier and n_outputs == 1 else (n_outputs,)
+        with self.seeded(self.new_seed()):
+            self._module = _build(factory, n_outputs)
+        if private:
+            _refuse_batch_statistics(self._module)
+        parameters = dict(self._module.named_parameters())
+        trainable = {k: p for k, p in parameters.items() if p.requires_grad}
+        if not trainable:
+            raise ValueError("The module has no trainable parameters.")
+        self._initial = list(trainable.values())
+        self.shapes = {name: list(p.shape) for name, p in trainable.items()}
+        self._sizes = [p.numel() for p in self._initial]
+        self.n_weights = sum(self._sizes)
+        self.dtype = self._initial[0].dtype
+        self._takes_indices = any(
+            isinstance(layer, nn.Embedding | nn.EmbeddingBag)
+            for layer in self._module.modules()
+        )
+        fixed = {k: p for k, p in parameters.items() if not p.requires_grad}
+        fixed |= dict(self._module.named_buffers())
+        self._buffer_names = fixed.keys() - parameters.keys()
+        if state is not None:
+            if state.keys() != fixed.keys():
+                raise ValueError(
+                    "module= now makes other frozen parameters or buffers than it "
+                    f"did in fit: {sorted(state.keys() ^ fixed.keys())[:5]}."
+                )
+            fixed = {name: torch.tensor(array) for name, array in state.items()}
+        self._fixed = {
+            name: tensor.detach().to(self.device, copy=True)
+            for name, tensor in fixed.items()
+        }
+
+    def initial_weights(self, rng: np.random.Generator) -> np.ndarray:
+        """Return the weights that the factory chose."""
+        return _to_numpy(torch.cat([p.reshape(-1) for p in self._initial]))
+
+    def state(self) -> dict[str, np.ndarray]:
+        return {name: t.cpu().numpy().copy() for name, t in self._fixed.items()}
+
+    def outputs(self, weights: np.ndarray, X: Any) -> np.ndarray:
+        self._module.eval()
+        tensors = self.unflatten(self.flat(weights)) | self._fixed
+        with torch.no_grad():
+            parts = [self.call(tensors, self.inputs(X[c])) for c in self.chunks(X)]
+        return _to_numpy(torch.cat(parts))
+
+    def forward(
+        self, weights: np.ndarray, X: Any, *, per_row: bool
+    ) -> "PerRowPass | SummedPass":
+        self._module.train()
+        return (PerRowPass if per_row else SummedPass)(self, weights, X)
+
+    def to_module(self, weights: np.ndarray) -> Any:
+        """Return a module that holds `weights`, in evaluation mode."""
+        module = copy.deepcopy(self._module).to(self.device)
+        own = dict(module.named_parameters()) | dict(module.named_buffers())
+        learnt = self.unflatten(self.flat(weights)) | self._fixed
+        with torch.no_grad():
+            for name, tensor in learnt.items():
+                own[name].copy_(tensor)
+        return module.eval()
+
+    def kinked_layers(self) -> list[str]:
+        """Name the stock layers in the module whose gradient jumps."""
+        names = {type(layer).__name__ for layer in self._module.modules()}
+        return sorted(name for name in names if any(k in name for k in _KINKED))
+
+    # What the passes share
+
+    def flat(self, array: np.ndarray) -> Any:
+        return torch.tensor(array, dtype=self.dtype, device=self.device)
+
+    def unflatten(self, flat: Any) -> dict[str, Any]:
+        pieces = zip(self.shapes.items(), flat.split(self._sizes), strict=True)
+        return {name: piece.view(shape) for (name, shape), piece in pieces}
+
+    def fixed(self, *, scratch: bool) -> dict[str, Any]:
+        """Return the other tensors; with `scratch`, changes to buffers are lost."""
+        return {
+            name: tensor.clone() if scratch and name in self._buffer_names else tensor
+            for name, tensor in self._fixed.items()
+        }
+
+    def inputs(self, X: Any) -> Any:
+        X = X.toarray() if sparse.issparse(X) else np.ascontiguousarray(X)
+        are_indices = self._takes_indices and X.dtype.kind in "iu"
+        dtype = torch.int64 if are_indices else self.dtype
+        return torch.tensor(X, dtype=dtype, device=self.device)
+
+    def chunks(self, X: Any, *, per_row: bool = False) -> list[slice]:
+        factor = 1 if self.device.type == "cpu" else _ACCELERATOR_FACTOR
+        size = factor * _INPUT_CELLS // int(np.prod(X.shape[1:]))
+        if per_row:
+            size = min(size, factor * _GRADIENT_CELLS // self.n_weights)
+        size = max(size, 1)
+        return [slice(start, start + size) for start in range(0, X.shape[0], size)]
+
+    def call(self, tensors: dict[str, Any], inputs: Any) -> Any:
+        outputs = functional_call(self._module, tensors, (inputs,))
+        if not isinstance(outputs, torch.Tensor):
+            raise ValueError(
+                f"The module must return a tensor, not a {type(outputs).__name__}."
+            )
+        if outputs.ndim == 1:
+            outputs = outputs[:, None]
+        if outputs.shape not in [(len(inputs), width) for width in self._widths]:
+            raise ValueError(
+                f"The module must return {' or '.join(map(str, self._widths))} "
+                f"output(s) for each row, but {len(inputs)} row(s) gave shape "
+                f"{tuple(outputs.shape)}. A factory that has an n_outputs parameter "
+                "is told the number. Declared classes keep it fixed under deletions."
+            )
+        if outputs.shape[1] == self.n_outputs:
+            return outputs
+        return outputs[:, 1:] - outputs[:, :1]
+
+    def new_seed(self) -> int:
+        return int(self._rng.integers(2**63))
+
+    @contextmanager
+    def seeded(self, seed: int) -> Iterator[None]:
+        """Draw initial weights and dropout from `seed`, and leave torch's own state."""
+        generators = [torch.default_generator]
+        if self.device.type == "cuda":
+            generators.append(torch.cuda.default_generators[self.device.index])
+        states = [generator.get_state() for generator in generators]
+        try:
+            for generator in generators:
+                generator.manual_seed(seed)
+            yield
+        finally:
+            for generator, state in zip(generators, states, strict=True):
+                generator.set_state(state)
+
+
+class SummedPass:
+    """An ordinary training batch, in which rows may share batch statistics."""
+
+    def __init__(self, model: TorchModel, weights: np.ndarray, X: Any) -> None:
+        self._model = model
+        self._flat = model.flat(weights).requires_grad_()
+        with torch.enable_grad(), model.seeded(model.new_seed()):
+            tensors = model.unflatten(self._flat) | model.fixed(scratch=False)
+            self._graph = model.call(tensors, model.inputs(X))
+        self.outputs = _to_numpy(self._graph)
+
+    def gradient_sum(self, errors: np.ndarray) -> np.ndarray:
+        (total,) = torch.autograd.grad(
+            self._graph, self._flat, self._model.flat(errors)
+        )
+        return _to_numpy(total)
+
+    def clipped_gradient_sum(
+        self, errors: np.ndarray, max_norm: Limit, units: np.ndarray | None = None
+    ) -> np.ndarray:
+        raise TypeError("Clipping needs forward(..., per_row=True).")
+
+
+class PerRowPass:
+    """A batch in which each row runs alone, on its own view of the weights.
+
+    ``vmap`` keeps the rows apart whatever the module does. One backward pass to those
+    views then gives each row's gradient, with no second forward pass.
+    """
+
+    def __init__(self, model: TorchModel, weights: np.ndarray, X: Any) -> None:
+        self._model, self._X = model, X
+        self._weights = model.unflatten(model.flat(weights))
+        self._chunks = [(c, model.new_seed()) for c in model.chunks(X, per_row=True)]
+        self._graphs = []
+        self.outputs = np.empty((X.shape[0], model.n_outputs))
+        for chunk, seed in self._chunks:
+            outputs, views = self._run(chunk, seed)
+            self.outputs[chunk] = _to_numpy(outputs)
+            if len(self._graphs) < _CHUNKS_WITH_GRAPHS:
+                self._graphs.append((outputs, views))
+
+    def gradient_sum(self, errors: np.ndarray) -> np.ndarray:
+        total = np.zeros(self._model.n_weights)
+        for _, gradients in self._row_gradients(errors):
+            total += _to_numpy(gradients.sum(dim=0))
+        return total
+
+    def clipped_gradient_sum(
+        self, errors: np.ndarray, max_norm: Limit, units: np.ndarray | None = None
+    ) -> np.ndarray:
+        total = np.zeros(self._model.n_weights)
+        blocks = self._row_gradients(errors)
+        whole = (g for _, g in blocks) if units is None else _by_unit(blocks, units)
+        limits = np.atleast_1d(max_norm)
+        for gradients in whole:
+            # A cascaded sum: vector_norm loses digits in float32 on long rows.
+            squares = _to_numpy(gradients.square().sum(dim=1))
+            factors = self._model.flat(clip_factors(squares, limits[: len(squares)]))
+            if np.ndim(max_norm):
+                limits = limits[len(squares) :]
+            if not np.isfinite(squares).all():
+                gradients[factors == 0] = 0.0
+            total += _to_numpy(factors @ gradients)
+        return total
+
+    def _run(self, chunk: slice, seed: int) -> tuple[Any, list[Any]]:
+        model = self._model
+        inputs = model.inputs(self._X[chunk])
+        fixed = model.fixed(scratch=True)
+        views = {
+            name: weight.expand(len(inputs), *weight.shape).requires_grad_()
+            for name, weight in self._weights.items()
+        }
+
+        def one_row(own: dict[str, Any], row: Any) -> Any:
+            return model.call(own | fixed, row[None])[0]
+
+        with torch.enable_grad(), model.seeded(seed):
+            outputs = vmap(one_row, randomness="different")(views, inputs)
+        return outputs, list(views.values())
+
+    def _row_gradients(self, errors: np.ndarray) -> Iterator[tuple[slice, Any]]:
+        for chunk, seed in self._chunks:
+            outputs, views = (
+                self._graphs.pop(0) if self._graphs else self._run(chunk, seed)
+            )
+            gradients = torch.autograd.grad(
+                outputs,
+                views,
+                self._model.flat(errors[chunk]),
+                allow_unused=True,
+                materialize_grads=True,
+            )
+            yield chunk, torch.cat([g.reshape(len(g), -1) for g in gradients], dim=1)
+
+
+def _by_unit(blocks: Iterator[tuple[slice, Any]], units: np.ndarray) -> Iterator[Any]:
+    """Sum rows' gradients by unit, holding back a unit until its last chunk."""
+    unfinished = 0.0
+    for chunk, gradients in blocks:
+        own = units[chunk]
+        index = torch.tensor(own - own[0], device=gradients.device)
+        sums = gradients.new_zeros((own[-1] - own[0] + 1, gradients.shape[1]))
+        sums.index_add_(0, index, gradients)
+        sums[0] += unfinished
+        continues = chunk.stop < len(units) and units[chunk.stop] == own[-1]
+        unfinished = sums[-1] if continues else 0.0
+        yield sums[:-1] if continues else sums
+
+
+def _to_numpy(tensor: Any) -> np.ndarray:
+    return tensor.detach().cpu().double().numpy()
+
+
+def _usable_device(name: str) -> Any:
+    try:
+        return torch.empty(0, device=name).device
+    except (RuntimeError, AssertionError) as error:
+        raise ValueError(f"PyTorch cannot use device={name!r}: {error}") from error
+
+
+def _build(factory: Any, n_outputs: int) -> Any:
+    if isinstance(factory, nn.Module):
+        raise ValueError(
+            "module= takes a factory, such as the class or a function that returns a "
+            "new module, and not a module itself."
+        )
+    wants_width = "n_outputs" in inspect.signature(factory).parameters
+    module = factory(n_outputs=n_outputs) if wants_width else factory()
+    if not isinstance(module, nn.Module):
+        raise ValueError(
+            f"module= must return a torch.nn.Module, not a {type(module).__name__}."
+        )
+    if any(nn.parameter.is_lazy(p) for p in module.parameters()):
+        raise ValueError(
+            "The module has lazy layers. Give their sizes, or have the factory run "
+            "the module once on zeros."
+        )
+    dtypes = {parameter.dtype for parameter in module.parameters()}
+    if dtypes and dtypes not in ({torch.float32}, {torch.float64}):
+        raise ValueError(
+            "The module's parameters must be all float32 or all float64, got "
+            f"{sorted(map(str, dtypes))}. Lower precision would make clipping inexact."
+        )
+    return module
+
+
+def _refuse_batch_statistics(module: Any) -> None:
+    for name, layer in module.named_modules():
+        mixes_rows = any("BatchNorm" in kind.__name__ for kind in type(layer).__mro__)
+        if mixes_rows or getattr(layer, "track_running_stats", False):
+            raise ValueError(
+                f"Layer {name!r} ({type(layer).__name__}) keeps statistics of whole "
+                "batches, so one row's influence cannot be bounded. Replace it with "
+                "torch.nn.GroupNorm or LayerNorm."
+            )
