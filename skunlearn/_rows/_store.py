@@ -17,6 +17,7 @@ from ._columns import ArrayColumn, Column, SparseColumn
 from ._frames import FrameColumn, is_frame
 from ._ids import Ids, parse_ids
 from ._request import Request, check_aligned, first_few, parse_positions
+from ._sums import LocalSums
 
 _NO_ROWS = np.empty(0, dtype=np.int64)
 _COLUMN_TYPES: dict[str, Any] = {
@@ -112,6 +113,10 @@ class Rows:
     def storage(self, name: str) -> Any:
         """Return a column's own array or CSR matrix, deleted slots and all."""
         return self._columns[name].values if name in self else None  # type: ignore[attr-defined]
+
+    def sums(self) -> LocalSums:
+        """Return the reader through which the linear solvers see these rows."""
+        return LocalSums(self)
 
     def ids(self, positions: np.ndarray) -> np.ndarray | None:
         """Return the ids of some rows, or None if ``fit`` was given none."""

@@ -1,0 +1,90 @@
+"""Sums over the retained rows of numeric data, a bounded chunk at a time."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+from scipy import sparse
+
+T = TypeVar("T")
+
+_CACHED_VALUES = 2**17  # a dense chunk of this size stays in the processor's cache
+_SPARSE_VALUES = 2**20
+_SAMPLE_SIZE = 256
+
+
+class Chunk(NamedTuple):
+    """Some rows. A deleted row may be among them, with a weight of 0."""
+
+    X: Any
+    y: np.ndarray
+    weight: np.ndarray
+    positions: np.ndarray
+
+
+def slices(X: Any) -> Iterator[tuple[slice, Any]]:
+    """Cut an array or a CSR matrix into runs of rows, without copying them."""
+    n_rows, n_features = X.shape
+    if not sparse.issparse(X):
+        size = int(np.clip(_CACHED_VALUES // n_features, 1024, 8192))
+    elif X.nnz > _SPARSE_VALUES:
+        size = max(n_rows * _SPARSE_VALUES // X.nnz, 1)
+    else:
+        yield slice(0, n_rows), X
+        return
+    for start in range(0, n_rows, size):
+        run = slice(start, min(start + size, n_rows))
+        yield run, _csr_run(X, run) if sparse.issparse(X) else X[run]
+
+
+def _csr_run(X: Any, run: slice) -> Any:
+    indptr = X.indptr[run.start : run.stop + 1]
+    entries = slice(indptr[0], indptr[-1])
+    return type(X)(
+        (X.data[entries], X.indices[entries], indptr - indptr[0]),
+        shape=(run.stop - run.start, X.shape[1]),
+    )
+
+
+class LocalSums:
+    """Reads the columns ``X``, ``y`` and ``sample_weight`` of rows held in memory."""
+
+    is_local = True
+
+    def __init__(self, rows: Any) -> None:
+        self.rows = rows
+        self.X, self.y = rows.storage("X"), rows.storage("y")
+        self.sample_weight = rows.storage("sample_weight")
+        self.n_features: int = self.X.shape[1]
+
+    def reduce(self, measure: Callable[[Chunk], T], merge: Callable[[T, T], T]) -> T:
+        """Measure every chunk, and merge the results."""
+        return functools.reduce(merge, map(measure, self._chunks()))
+
+    def _chunks(self) -> Iterator[Chunk]:
+        mask = self.rows.mask()
+        for run, X in slices(self.X):
+            weight = mask[run].astype(np.float64)
+            if self.sample_weight is not None:
+                weight *= self.sample_weight[run]
+            yield Chunk(X, self.y[run], weight, np.arange(run.start, run.stop))
+
+    def take(self, positions: np.ndarray) -> Chunk:
+        """Copy some rows, which may be those of the request under way."""
+        if self.sample_weight is None:
+            weight = np.ones(len(positions))
+        else:
+            weight = self.sample_weight[positions]
+        if sparse.issparse(self.X) and len(positions) == 1:  # indexing is slower
+            X = _csr_run(self.X, slice(positions[0], positions[0] + 1)).copy()
+        else:
+            X = self.X[positions]
+        return Chunk(X, self.y[positions], weight, positions)
+
+    def sample(self) -> Chunk:
+        """Copy a few retained rows, evenly spread. They guide only the arithmetic."""
+        positions = self.rows.positions()
+        return self.take(positions[:: max(len(positions) // _SAMPLE_SIZE, 1)])

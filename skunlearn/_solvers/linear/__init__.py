@@ -1,0 +1,1 @@
+"""Ridge and logistic solvers that follow their optimum as rows leave."""

@@ -1,0 +1,251 @@
+"""The design matrix, read in blocks, so that X is never copied or densified whole.
+
+Weights have shape ``(n_outputs, n_columns)``. The intercept, if any, is column 0.
+Coming first, it makes a Cholesky factor, and so seeded noise, independent of the
+origin to which the features are shifted.
+"""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from ..._rows._sums import Chunk
+
+MAX_DENSE_PARAMETERS = 2000
+
+_DENSE_ROWS = 1024
+_BLAS_WINS_ABOVE_DENSITY = 0.05
+
+
+@dataclass
+class Block:
+    """Some rows of the design matrix, in float64."""
+
+    X: Any
+    y: np.ndarray
+    weight: np.ndarray
+    positions: np.ndarray
+    intercept: bool
+
+    @cached_property
+    def _transposed(self) -> Any:
+        return self.X.T
+
+    def select(self, rows: Any) -> Block:
+        parts = (self.X, self.y, self.weight, self.positions)
+        return Block(*(part[rows] for part in parts), self.intercept)  # type: ignore[call-arg]
+
+    def outputs(self, weights: np.ndarray) -> np.ndarray:
+        """Return each row's outputs, of shape ``(n_rows, n_outputs)``."""
+        if self.intercept:
+            return self.X @ weights[:, 1:].T + weights[:, 0]
+        return self.X @ weights.T
+
+    def weighted_sum(self, factors: np.ndarray) -> np.ndarray:
+        """Sum the rows once for each column of ``factors``."""
+        sums = (self._transposed @ factors).T
+        if self.intercept:
+            return np.concatenate([factors.sum(axis=0)[:, None], sums], axis=1)
+        return sums
+
+    def squared(self) -> Block:
+        if sparse.issparse(self.X):
+            entries = (self.X.data**2, self.X.indices, self.X.indptr)
+            return replace(self, X=type(self.X)(entries, shape=self.X.shape))
+        return replace(self, X=self.X**2)
+
+    def holders(self) -> np.ndarray:
+        """Count, for each feature, the rows of positive weight in which it is not 0."""
+        X = self.X if self.weight.all() else self.X[self.weight > 0]
+        if sparse.issparse(X):
+            return np.bincount(X.indices[X.data != 0], minlength=X.shape[1])
+        if X.all():
+            return np.full(X.shape[1], len(X))
+        return np.count_nonzero(X, axis=0)
+
+    def dense_parts(self) -> Iterator[tuple[slice, np.ndarray]]:
+        """Yield the rows as new arrays of bounded size, with the intercept's column."""
+        n_rows = self.X.shape[0]
+        size = _DENSE_ROWS if sparse.issparse(self.X) else max(n_rows, 1)
+        for start in range(0, n_rows, size):
+            run = slice(start, start + size)
+            X = self.X if n_rows <= size else self.X[run]
+            rows = np.empty((X.shape[0], X.shape[1] + self.intercept))
+            rows[:, 0] = 1
+            rows[:, int(self.intercept) :] = X.toarray() if sparse.issparse(X) else X
+            yield run, rows
+
+    def columns(self, which: np.ndarray) -> np.ndarray:
+        """Return a few columns. The intercept's, if there is one, must come first."""
+        features = which[int(self.intercept) :] - self.intercept
+        taken = np.ones((len(self.weight), len(which)))
+        if len(features):
+            X = self.X[:, features]
+            taken[:, -len(features) :] = X.toarray() if sparse.issparse(X) else X
+        return taken
+
+    def gram(self, factors: np.ndarray) -> np.ndarray:
+        """Return the sum of ``factor · x xᵀ``, for factors that are not negative."""
+        X, roots = self.X, np.sqrt(factors)
+        if sparse.issparse(X):
+            if X.nnz > _BLAS_WINS_ABOVE_DENSITY * X.shape[0] * X.shape[1]:
+                parts = (rows * roots[run, None] for run, rows in self.dense_parts())
+                return sum(rows.T @ rows for rows in parts)  # type: ignore[return-value]
+            X = sparse.diags(roots) @ X
+            inner = (X.T @ X).toarray()
+        else:
+            X = X if (roots == 1).all() else X * roots[:, None]
+            inner = np.dot(X.T, X)
+        if not self.intercept:
+            return inner
+        gram = np.empty((len(inner) + 1,) * 2)
+        gram[0, 0], gram[1:, 1:] = factors.sum(), inner
+        gram[0, 1:] = gram[1:, 0] = X.T @ roots
+        return gram
+
+
+def far_offsets(sample: Any) -> np.ndarray:
+    """Return a typical value for each column that lies far from 0, and else 0."""
+    sample = sample.toarray() if sparse.issparse(sample) else sample
+    sample = np.asarray(sample, dtype=np.float64)
+    middle = np.sort(sample, axis=0)[len(sample) // 2]
+    return np.where(np.abs(middle) > 5 * sample.std(axis=0), middle, 0.0)
+
+
+@dataclass(frozen=True)
+class Reading:
+    """How a stored chunk becomes a block. It holds no rows, so workers can have it."""
+
+    intercept: bool
+    origin: np.ndarray | None = None
+    label_weights: np.ndarray | None = None
+    label_classes: np.ndarray | None = None
+
+    def __call__(self, chunk: Chunk) -> Block:
+        X, y, weight, positions = chunk
+        X = X.astype(np.float64, copy=False)
+        if self.origin is not None and sparse.issparse(X):
+            # Only columns that are mostly filled have an offset, so it stays sparse.
+            ones = type(X)(np.ones((X.shape[0], 1)))
+            X = X - ones @ type(X)(self.origin[None])
+        elif self.origin is not None:
+            X = X - self.origin
+        if self.label_weights is not None:
+            weight = weight * self.label_weights[y]
+        if self.label_classes is not None:
+            y = self.label_classes[y]
+        return Block(X, y, weight, positions, self.intercept)
+
+
+def _measure(
+    measure: Callable[[Any], Any], read: Callable[[Any], Any], rows: Any
+) -> Any:
+    with np.errstate(over="ignore", invalid="ignore"):  # callers check what results
+        return measure(read(rows))
+
+
+def _merge(merges: tuple[Any, ...], first: tuple, second: tuple) -> tuple:
+    return tuple(m(a, b) for m, a, b in zip(merges, first, second, strict=True))
+
+
+@dataclass(frozen=True)
+class Design:
+    """The retained rows, wherever they are held. Solvers only ever sum over them."""
+
+    sums: Any
+    reading: Reading
+
+    @property
+    def n_columns(self) -> int:
+        return self.sums.n_features + self.reading.intercept
+
+    def shifted(self, origin: np.ndarray | None) -> Design:
+        """Subtract ``origin`` from every row, which only moves the intercept."""
+        if origin is None:
+            return self
+        return Design(self.sums, replace(self.reading, origin=origin))
+
+    def choose_origin(self, sample: Block) -> np.ndarray | None:
+        """Find a shift that keeps sums of products from cancelling, if one is due."""
+        origin = far_offsets(sample.X)
+        return origin if self.reading.intercept and origin.any() else None
+
+    def sum(self, measure: Callable[[Block], Any]) -> Any:
+        """Add up a measure of each block."""
+        return self.sums.reduce(partial(_measure, measure, self.reading), operator.add)
+
+    def reduce(self, measure: Callable[[Block], tuple], *merges: Any) -> tuple:
+        """Take several measures in one pass, and merge each by its own function."""
+        return self.sums.reduce(
+            partial(_measure, measure, self.reading), partial(_merge, merges)
+        )
+
+    def prepared(self, prepare: Callable[[Block], Any]) -> Callable[[Any], Any]:
+        """Like ``sum`` over ``prepare(block)``, for many sums that share that work."""
+        if not self.sums.is_local:
+            return lambda measure: self.sum(partial(_measure, measure, prepare))
+        first, *rest = self.sum(lambda block: [prepare(block)])
+        return lambda measure: sum(map(measure, rest), measure(first))
+
+    def take(self, positions: np.ndarray) -> Block:
+        return self.reading(self.sums.take(positions))
+
+    def take_narrow(self, positions: np.ndarray) -> Block:
+        """Take rows for a dense solver: a few are quicker to use as an array."""
+        chunk = self.sums.take(positions)
+        if sparse.issparse(chunk.X) and len(positions) <= _DENSE_ROWS:
+            chunk = chunk._replace(X=chunk.X.toarray())
+        return self.reading(chunk)
+
+    def sample(self) -> Block:
+        return self.reading(self.sums.sample())
+
+
+def move_origin(
+    weights: np.ndarray, origin: np.ndarray | None, sign: int
+) -> np.ndarray:
+    """Re-express weights for shifted features (sign 1), or for the raw ones (-1)."""
+    if origin is None:
+        return weights
+    moved = weights.copy()
+    moved[:, 0] += sign * (weights[:, 1:] @ origin)
+    return moved
+
+
+@dataclass(frozen=True)
+class Optimum:
+    """Noise-free weights, and the metric in which noise is added to them."""
+
+    weights: np.ndarray
+    metric: Any
+    total_weight: float
+    origin: np.ndarray | None = None
+
+    def whitened_offset(self, weights: np.ndarray) -> np.ndarray:
+        """Return the way from here to other weights, given for the raw features."""
+        return self.metric.whiten(move_origin(weights, self.origin, 1) - self.weights)
+
+    def release(self, whitened_noise: np.ndarray | None = None) -> np.ndarray:
+        """Return the weights for the raw features, with noise if there is any."""
+        weights = self.weights
+        if whitened_noise is not None:
+            weights = weights + self.metric.unwhiten(whitened_noise)
+        return move_origin(weights, self.origin, -1)
+
+
+def check_sums(total_weight: float, *sums: np.ndarray) -> None:
+    """Refuse data from which no model can be fitted."""
+    if not total_weight > 0:
+        raise ValueError("Every retained row's sample weight is zero: nothing to fit.")
+    if not all(np.isfinite(total).all() for total in sums):
+        raise ValueError(
+            "The data holds values so large that their squares overflow float64. "
+            "Rescale them."
+        )

@@ -1,0 +1,280 @@
+"""A model of the logistic objective near its optimum, with a proof of its error.
+
+The gradient is exact at an *anchor*, and the Hessian at a *centre*. A deletion
+subtracts the row's terms from both. A Newton step from the anchor then leaves a
+gradient that can be bounded without a pass over the data, and so a bound on the
+distance to the optimum. doc/guarantees/newton.md has the proof.
+"""
+
+from __future__ import annotations
+
+import copy
+import math
+import operator
+from dataclasses import replace
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .algebra import Cholesky, dominating_factor, plus_diagonal
+from .design import Block
+from .leverage import Leverage, exact_leverage
+from .logistic import ROUNDING, Loss, Problem, Slope, distance_bound, slope_terms
+
+_MAX_CORRECTIONS = 4
+_MAX_EXPONENT = 30.0
+_NEGLIGIBLE = 1e-7
+# Measuring every row's leverage costs a Hessian, and pays only past these.
+_LOOSE_REACH = 0.25
+_STALE_GROWTH = 1.5
+
+
+class Constants(NamedTuple):
+    """What the proof needs to know of H, the penalised Hessian at the centre."""
+
+    #: A c with ``metric ⪯ c·H``.
+    metric: float
+    #: A c with ``leverage.reference ⪯ c·H``.
+    leverage: float
+    #: An allowance for the gradient's rounding, under the inverse of H.
+    rounding: float
+
+
+class Watch:
+    """The rows of highest leverage, whose loss is evaluated and not approximated."""
+
+    def __init__(
+        self, block: Block, loss: Loss, centre: np.ndarray, anchor: np.ndarray
+    ) -> None:
+        self.block, self.loss = block, loss
+        self.at_centre, self.at_anchor = block.outputs(centre), block.outputs(anchor)
+        self.curvature = loss.curvature(self.at_centre)
+        self.errors = loss.errors(self.at_anchor, block.y)
+
+    def remainder(self, step: np.ndarray) -> tuple[np.ndarray, float]:
+        """Return what the model misses of their gradient, and their greatest drift."""
+        change = self.block.outputs(step)
+        logits = self.at_anchor + change
+        missed = self.loss.errors(logits, self.block.y) - self.errors
+        missed -= self.curvature(change)
+        drift = self.loss.spread(logits - self.at_centre).max(initial=0)
+        return self.block.weighted_sum(missed * self.block.weight[:, None]), drift
+
+
+def _hessian_at(loss: Loss, weights: np.ndarray, block: Block) -> np.ndarray:
+    return loss.hessian(block, block.outputs(weights))
+
+
+def _gradient_sizes(loss: Loss, weights: np.ndarray, block: Block) -> np.ndarray:
+    errors = np.linalg.norm(loss.errors(block.outputs(weights), block.y), axis=1)
+    sizes = replace(block, X=abs(block.X)).weighted_sum((errors * block.weight)[:, None])
+    return np.tile(sizes, (loss.n_logits, 1))
+
+
+def _slope_and_drift(
+    loss: Loss, weights: np.ndarray, centre: np.ndarray, watched: Any, block: Block
+) -> tuple:
+    drifts = loss.spread(block.outputs(weights - centre))
+    drifts[block.weight == 0] = 0
+    if len(watched):
+        first, last = block.positions[[0, -1]]
+        drifts[watched[(watched >= first) & (watched <= last)] - first] = 0
+    return *slope_terms(loss, block.outputs(weights), block), drifts.max()
+
+
+class Expansion:
+    """The model. Each change returns a new one, and leaves this one usable.
+
+    It keeps no reference to the rows: methods are given the present problem.
+    """
+
+    def __init__(
+        self,
+        problem: Problem,
+        anchor: Slope,
+        leverage: Leverage,
+        hessian: np.ndarray | None = None,
+    ) -> None:
+        """Centre a model at the anchor, which takes a pass for the Hessian."""
+        if hessian is None:
+            measure = partial(_hessian_at, problem.loss, anchor.weights)
+            hessian = problem.design.sum(measure)
+        self.anchor, self.centre, self.leverage = anchor, anchor.weights, leverage
+        self.sizes = hessian.diagonal().copy()
+        #: The most that an unwatched row's logits spread, from centre to anchor.
+        self.drift = 0.0
+        self.n_moves = 0
+        self.constants: Constants | None = None
+        self.watch: Watch | None = None
+        self.correction: Any = 0.0
+        self._set_hessian(hessian, problem)
+
+    def _set_hessian(self, hessian: np.ndarray, problem: Problem) -> None:
+        self.hessian, self.penalty = hessian, problem.penalty
+        self.factor = Cholesky.of(self._penalised())
+
+    def _penalised(self) -> np.ndarray:
+        diagonal = np.tile(self.penalty, len(self.centre))
+        return plus_diagonal(self.hessian, diagonal)
+
+    def without(self, block: Block, problem: Problem) -> Expansion:
+        """Take out a block's rows, and take on the problem's penalty."""
+        new, loss, anchor = copy.copy(self), problem.loss, self.anchor
+        value, gradient, _ = slope_terms(loss, block.outputs(anchor.weights), block)
+        new.anchor = Slope(
+            anchor.weights,
+            anchor.value - value,
+            anchor.gradient - gradient,
+            anchor.noise,
+        )
+        removed = _hessian_at(loss, self.centre, block)
+        new._set_hessian(self.hessian - removed, problem)
+        if self.watch is not None:
+            watched = self.watch.block.positions
+            nearest = block.positions.take(
+                block.positions.searchsorted(watched), mode="clip"
+            )
+            if not (stays := nearest != watched).all():
+                kept = self.watch.block.select(stays)
+                new.watch = Watch(kept, loss, self.centre, anchor.weights)
+        if new.factor is None or self.constants is None:
+            new.constants = None
+            return new
+
+        # The old H is the new one, plus the removed terms, plus the penalty's fall.
+        growth = 1 + new._share_of(removed, len(block.weight))
+        rise = 1.0
+        if (problem.penalty != self.penalty).any():
+            held = problem.penalty > 0
+            ratios = self.penalty[held] / problem.penalty[held]
+            growth += max(ratios.max() - 1, 0)
+            rise = max(1 / ratios.min(), 1)
+        metric, leverage, rounding = self.constants
+        new.constants = Constants(
+            metric * growth * rise, leverage * growth, rounding * math.sqrt(growth)
+        )
+        return new
+
+    def _share_of(self, terms: np.ndarray, n_rows: int) -> float:
+        """Return a c with ``terms ⪯ c·H``, for the Hessian of some rows."""
+        assert self.factor is not None
+        if not terms.diagonal().any():
+            return 0.0
+        if n_rows * len(self.centre) > 1:
+            return dominating_factor(terms, self._penalised(), self.factor)
+        column = terms.diagonal().argmax()  # the terms have rank one
+        return self.factor.dual_norm(terms[column]) ** 2 / terms[column, column]
+
+    def newton_step(self, problem: Problem) -> np.ndarray:
+        """Return a direction of descent, even where the Hessian is singular."""
+        factor, damping = self.factor, 1e-14
+        while factor is None:
+            damping *= 100
+            sizes = damping * self.sizes + np.finfo(float).tiny
+            factor = Cholesky.of(plus_diagonal(self._penalised(), sizes))
+        gradient = problem.gradient(self.anchor)
+        return -factor.solve(gradient.ravel()).reshape(gradient.shape)
+
+    def moved(self, problem: Problem, step: np.ndarray) -> Expansion:
+        """Move the anchor along a step, which takes a pass for the gradient."""
+        new = copy.copy(self)
+        watched = self.watch.block.positions if self.watch else ()
+
+        def measure(weights: np.ndarray) -> tuple[Slope, float]:
+            *terms, drift = problem.design.reduce(
+                partial(_slope_and_drift, problem.loss, weights, self.centre, watched),
+                *[operator.add] * 3,
+                max,
+            )
+            return Slope(weights, *terms), float(drift)
+
+        new.anchor, new.drift = problem.descend(self.anchor, step, measure)
+        new.n_moves, new.correction = self.n_moves + 1, 0.0
+        if self.watch is not None:
+            weights = new.anchor.weights
+            new.watch = Watch(self.watch.block, problem.loss, self.centre, weights)
+        return new
+
+    def measured(self, problem: Problem, metric: np.ndarray) -> Expansion:
+        """Prove the constants afresh, in place of those that deletions have grown."""
+        if self.factor is None:
+            return self
+        new, hessian = copy.copy(self), self._penalised()
+        bound = partial(dominating_factor, large=hessian, factor=self.factor)
+        metric = np.kron(np.eye(len(self.centre)), metric)
+        growth = bound(self.leverage.reference)
+        is_loose = self.leverage.reach * math.sqrt(growth) > _LOOSE_REACH
+        is_stale = not self.leverage.is_exact or growth > _STALE_GROWTH
+        # A new watch list would void the drift, which leaves out the present one.
+        if is_loose and is_stale and self.watch is None:
+            new.leverage, growth = exact_leverage(problem, hessian, self.factor), 1.0
+        stretch = bound(metric)
+        rounding = self._rounding(problem, metric.diagonal(), math.sqrt(stretch))
+        new.constants = Constants(stretch, growth, rounding)
+        if self.watch is None and len(watched := new.leverage.watched):
+            block = problem.design.take(
+                watched[problem.design.sums.rows.is_retained(watched)]
+            )
+            new.watch = Watch(block, problem.loss, self.centre, self.anchor.weights)
+        return new
+
+    def _rounding(self, problem: Problem, metric: np.ndarray, stretch: float) -> float:
+        """Allow for rounding in the logits, and in each of the gradient's sums."""
+        assert self.factor is not None
+        weights = self.anchor.weights
+        of_logits = math.sqrt(len(self.sizes) * (self.sizes @ weights.ravel() ** 2))
+        effects = np.linalg.norm(self.factor.inverse_factor(), axis=0)
+        of_sums = effects @ np.sqrt(4 * self.anchor.noise * metric)
+        if ROUNDING * of_sums * stretch > _NEGLIGIBLE:
+            # That overrates a huge row that is well predicted, so look at the rows.
+            sizes = problem.design.sum(partial(_gradient_sizes, problem.loss, weights))
+            of_sums = effects @ sizes.ravel()
+        return ROUNDING * (of_logits + of_sums)
+
+    def propose(
+        self, problem: Problem, tolerance: float
+    ) -> tuple[Expansion, np.ndarray, float]:
+        """Return a step, and a bound on its distance to the optimum, in the metric."""
+        if self.constants is None or self.factor is None:
+            return self, self.newton_step(problem), math.inf
+        gradient = problem.gradient(self.anchor)
+        correction, bound = self.correction, math.inf
+        for _ in range(_MAX_CORRECTIONS if self.watch else 1):
+            target = -(gradient + correction).ravel()
+            step = self.factor.solve(target)
+            length = math.sqrt(max(step @ target, 0))
+            step = step.reshape(gradient.shape)
+            missed, drift = 0.0, 0.0
+            if self.watch is not None:
+                remainder, drift = self.watch.remainder(step)
+                missed = self.factor.dual_norm((remainder - correction).ravel())
+                correction = remainder
+            previous, bound = bound, self._bound(length, missed, drift)
+            if bound <= tolerance or not bound < 0.9 * previous:
+                break
+        if not math.isfinite(bound):
+            return self, self.newton_step(problem), math.inf
+        new = copy.copy(self)
+        new.correction = correction
+        return new, step, bound
+
+    def _bound(self, length: float, missed: float, watched_drift: float) -> float:
+        assert self.constants is not None and self.factor is not None
+        growth = math.sqrt(self.constants.leverage)
+        spread = self.leverage.bulk_reach * growth * length
+        drift = max(self.drift + spread, watched_drift)
+        if not drift < _MAX_EXPONENT:
+            return math.inf
+        # Along the step, the unwatched rows' mean Hessian is within this share of H.
+        error = (
+            math.exp(self.drift) * (math.expm1(spread) / spread if spread else 1) - 1
+        )
+        error += ROUNDING * len(self.sizes) * (self.sizes / self.factor.pivots).max()
+        # At the end of the step, the Hessian is at least e^-drift times H.
+        widening = math.exp(drift / 2)
+        distance = distance_bound(
+            widening * (error * length + missed + self.constants.rounding),
+            widening * growth * self.leverage.reach,
+        )
+        return widening * math.sqrt(self.constants.metric) * distance

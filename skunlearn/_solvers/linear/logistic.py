@@ -1,0 +1,251 @@
+"""The logistic loss over blocks of rows, and what both Newton solvers share.
+
+Two classes have one logit. K classes have K - 1, in an orthonormal basis of the
+vectors that sum to zero: the optimum lies there, and the Hessian is definite there.
+"""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache, partial
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.linalg import helmert
+
+from .design import Block, Design, Optimum
+
+_MAX_STEPS = 500
+_MAX_FLAT_STEPS = 20
+_POLISHED = 1e-10
+# A few units of float64 rounding, allowed for in every proof.
+ROUNDING = 4 * float(np.finfo(np.float64).eps)
+
+
+class BinaryLoss:
+    """The loss of two classes. It stays precise where a probability is tiny."""
+
+    n_logits = 1
+    #: Row k gives class k's logit.
+    basis = np.array([[0.0], [1.0]])
+
+    def value_and_errors(self, logits: np.ndarray, y: np.ndarray) -> tuple:
+        """Return each row's loss, and its gradient in the logits."""
+        sign = 1.0 - 2.0 * y
+        against = sign * logits[:, 0]
+        odds = np.exp(-np.abs(against))
+        errors = sign * np.where(against > 0, 1.0, odds) / (1.0 + odds)
+        return np.maximum(against, 0) + np.log1p(odds), errors[:, None]
+
+    def errors(self, logits: np.ndarray, y: np.ndarray) -> np.ndarray:
+        sign = (1.0 - 2.0 * y)[:, None]
+        return sign / (1.0 + np.exp(np.minimum(-sign * logits, 700.0)))
+
+    def curvature(self, logits: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
+        """Return the map from a change of each row's logits to that of its errors."""
+        odds = np.exp(-np.abs(logits))
+        return partial(np.multiply, odds / (1.0 + odds) ** 2)
+
+    def spread(self, change: np.ndarray) -> np.ndarray:
+        """Return the t for which each row's curvature stays within ``e^±t``."""
+        return np.abs(change[:, 0])
+
+    def hessian(self, block: Block, logits: np.ndarray) -> np.ndarray:
+        return block.gram(self.curvature(logits)(block.weight[:, None])[:, 0])
+
+    def to_classes(self, weights: np.ndarray) -> np.ndarray:
+        return weights
+
+    def from_classes(self, weights: np.ndarray) -> np.ndarray:
+        return weights
+
+
+class MultinomialLoss:
+    """The softmax loss, with the same methods."""
+
+    def __init__(self, n_classes: int) -> None:
+        self.n_logits = n_classes - 1
+        self.basis = helmert(n_classes).T
+
+    def _softmax(self, logits: np.ndarray) -> tuple:
+        scores = logits @ self.basis.T
+        top = np.arange(len(scores)), scores.argmax(axis=1)
+        scores -= scores[top][:, None]
+        odds = np.exp(scores)
+        odds[top] = 0
+        rest = odds.sum(axis=1)
+        odds[top] = 1
+        return odds / (1 + rest)[:, None], top, scores, rest
+
+    def _balanced(self, terms: np.ndarray, own: tuple) -> np.ndarray:
+        """Use that a row's terms sum to zero, where its own term would cancel."""
+        terms[own] = 0
+        terms[own] = -terms.sum(axis=1)
+        return terms @ self.basis
+
+    def value_and_errors(self, logits: np.ndarray, y: np.ndarray) -> tuple:
+        probabilities, _, scores, rest = self._softmax(logits)
+        true = np.arange(len(y)), y
+        return np.log1p(rest) - scores[true], self._balanced(probabilities, true)
+
+    def errors(self, logits: np.ndarray, y: np.ndarray) -> np.ndarray:
+        return self.value_and_errors(logits, y)[1]
+
+    def curvature(self, logits: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
+        probabilities, top, _, _ = self._softmax(logits)
+
+        def times(change: np.ndarray) -> np.ndarray:
+            scores = change @ self.basis.T
+            mean = (probabilities * scores).sum(axis=1, keepdims=True)
+            return self._balanced(probabilities * (scores - mean), top)
+
+        return times
+
+    def spread(self, change: np.ndarray) -> np.ndarray:
+        return np.ptp(change @ self.basis.T, axis=1)
+
+    def hessian(self, block: Block, logits: np.ndarray) -> np.ndarray:
+        m, d = self.n_logits, block.X.shape[1] + block.intercept
+        upper = np.zeros((m, d, m * d))
+        for run, rows in block.dense_parts():
+            curvature = self.curvature(logits[run])
+            for a, unit in enumerate(np.eye(m)):
+                factors = curvature(block.weight[run, None] * unit)[:, a:]
+                scaled = factors[:, :, None] * rows[:, None, :]
+                upper[a, :, a * d :] += rows.T @ scaled.reshape(len(rows), -1)
+        hessian = np.triu(upper.reshape(m * d, m * d))
+        return hessian + np.triu(hessian, 1).T
+
+    def to_classes(self, weights: np.ndarray) -> np.ndarray:
+        return self.basis @ weights
+
+    def from_classes(self, weights: np.ndarray) -> np.ndarray:
+        return self.basis.T @ weights
+
+
+Loss = BinaryLoss | MultinomialLoss
+
+
+@cache
+def loss_for(n_classes: int) -> Loss:
+    return BinaryLoss() if n_classes == 2 else MultinomialLoss(n_classes)
+
+
+class Slope(NamedTuple):
+    """The data's loss and gradient at some weights, without the penalty."""
+
+    weights: np.ndarray
+    value: float
+    gradient: np.ndarray
+    #: The weighted sum of squared errors, which sets the gradient's rounding.
+    noise: float
+
+
+def slope_terms(loss: Loss, logits: np.ndarray, block: Block) -> tuple:
+    values, errors = loss.value_and_errors(logits, block.y)
+    weighted = errors * block.weight[:, None]
+    gradient = block.weighted_sum(weighted)
+    return block.weight @ values, gradient, np.vdot(weighted, errors)
+
+
+def _slope_terms_at(loss: Loss, weights: np.ndarray, block: Block) -> tuple:
+    return slope_terms(loss, block.outputs(weights), block)
+
+
+@dataclass(frozen=True)
+class Problem:
+    """Minimise the weighted loss of the design plus ``½ Σ penalty · weights²``."""
+
+    design: Design
+    loss: Loss
+    penalty: np.ndarray
+
+    def slope(self, weights: np.ndarray) -> Slope:
+        measure = partial(_slope_terms_at, self.loss, weights)
+        return Slope(weights, *self.design.reduce(measure, *[operator.add] * 3))
+
+    def gradient(self, slope: Slope) -> np.ndarray:
+        return slope.gradient + self.penalty * slope.weights
+
+    def value(self, slope: Slope) -> float:
+        return slope.value + 0.5 * np.vdot(self.penalty * slope.weights, slope.weights)
+
+    def descend(
+        self, start: Slope, step: np.ndarray, measure: Callable[[np.ndarray], tuple]
+    ) -> tuple[Any, ...]:
+        """Halve a step until it lowers the objective.
+
+        ``measure`` returns a slope and whatever else it finds on the same pass.
+        """
+        value = self.value(start)
+        rate = min(np.vdot(self.gradient(start), step), 0)
+        for _ in range(80):
+            found = measure(start.weights + step)
+            # Near the optimum the objective is flat to rounding, and any step passes.
+            if self.value(found[0]) <= value + 1e-4 * rate + 1e-12 * abs(value):
+                return found
+            step, rate = step / 2, rate / 2
+        raise unprovable(math.inf, 0.0)
+
+
+class Goal(NamedTuple):
+    """How close to the optimum, in the metric, the weights must be proved to be."""
+
+    #: A function of the total weight of the retained rows.
+    tolerance: Callable[[float], float]
+    #: Whether to go on from there until rounding stops the progress.
+    polish: bool
+
+
+class Solution(NamedTuple):
+    optimum: Optimum
+    bound: float
+    cache: Any
+
+
+class Search:
+    """Keeps the best proved weights, and decides when a solver stops."""
+
+    def __init__(self, goal: Goal, total_weight: float) -> None:
+        self.tolerance = goal.tolerance(total_weight)
+        self.aim = min(self.tolerance, _POLISHED) if goal.polish else self.tolerance
+        self.bound = self._value = math.inf
+        self._n_steps = self._n_flat_steps = 0
+
+    def is_done(self, weights: np.ndarray, bound: float, value: float) -> bool:
+        """Record a candidate. Raise if no proof is in sight."""
+        has_stalled = not bound < self.bound / 2
+        if bound < self.bound:
+            self.weights, self.bound = weights, bound
+        if self.bound <= self.aim or (self.bound <= self.tolerance and has_stalled):
+            return True
+        self._n_steps += 1
+        self._n_flat_steps += has_stalled and not value < self._value * (1 - 1e-13)
+        self._value = value
+        if self._n_steps > _MAX_STEPS or self._n_flat_steps > _MAX_FLAT_STEPS:
+            raise unprovable(self.bound, self.tolerance)
+        return False
+
+
+def distance_bound(gradient_norm: float, reach: float) -> float:
+    """Bound the distance to the optimum, under a matrix that the Hessian dominates.
+
+    ``gradient_norm`` is under its inverse, and a step of length 1 spreads no row's
+    logits by more than ``reach``.
+    """
+    product = gradient_norm * reach
+    if not product < 1:
+        return math.inf
+    return -math.log1p(-product) / reach if product else gradient_norm
+
+
+def unprovable(best: float, tolerance: float) -> ValueError:
+    proved = f" (best bound {best:.2g}, needed {tolerance:.2g})" * math.isfinite(best)
+    return ValueError(
+        "In float64 the weights cannot be proved close enough to the optimum"
+        f"{proved}, so there is no certificate. Scale the features, remove extreme "
+        "outliers, lower C, or raise epsilon."
+    )

@@ -1,0 +1,141 @@
+"""What the ridge and logistic estimators share: their rows, weights and release."""
+
+from __future__ import annotations
+
+import copy
+import math
+from numbers import Real
+from typing import Any, NamedTuple
+
+import numpy as np
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from .._compat import Interval, StrOptions, _check_sample_weight
+from .._digest import LINEAR, attributes
+from .._random import RANDOM_STATE_CONSTRAINT
+from .._rows import Request, Rows
+from .._solvers.linear.design import Design, Optimum, Reading
+from ..base import BaseUnlearner, Guarantee
+from ..mechanisms._core_swap import swap_offset
+
+POSITIVE = [Interval(Real, 0, None, closed="neither")]
+COMMON_CONSTRAINTS = {
+    "epsilon": POSITIVE,
+    "fit_intercept": ["boolean"],
+    "random_state": RANDOM_STATE_CONSTRAINT,
+}
+SWAP_CONSTRAINTS = {
+    "mechanism": [StrOptions({"auto", "swap", "exact"})],
+    "capacity": POSITIVE,
+}
+
+
+class Rescaling(NamedTuple):
+    """The features are now ``stored · scale + shift``: a scaler before them moved."""
+
+    scale: np.ndarray
+    shift: np.ndarray
+
+
+class LinearUnlearner(BaseUnlearner):
+    """A linear model whose solver sees its rows only through sums."""
+
+    epsilon: float
+    fit_intercept: bool
+    coef_: np.ndarray
+    intercept_: Any
+    n_features_in_: int
+    _rescaling: Rescaling | None = None
+
+    def _update(self, leaving: np.ndarray | None) -> Guarantee:
+        """Solve and release. ``leaving`` is None for a fit."""
+        raise NotImplementedError
+
+    def _forget(
+        self, request: Request, rescaling: Rescaling | None = None
+    ) -> Guarantee:
+        if rescaling is not None:
+            self._rescaling = rescaling
+        return self._update(request.positions)
+
+    def _recompute(self) -> None:
+        if self.certificate_.kind == "exact":
+            self._update(None)
+
+    def _validate_rows(self, X: Any, y: Any, **checks: Any) -> tuple[Any, np.ndarray]:
+        return validate_data(
+            self, X, y, accept_sparse="csr", dtype=[np.float64, np.float32], **checks
+        )
+
+    def _keep_rows(self, X: Any, y: Any, sample_weight: Any, sample_ids: Any) -> None:
+        if sample_weight is not None:
+            sample_weight = _check_sample_weight(
+                sample_weight, X, dtype=np.float64, ensure_non_negative=True
+            )
+        self._rows = Rows({"X": X, "y": y, "sample_weight": sample_weight}, sample_ids)
+
+    def _design(self, **reading: Any) -> Design:
+        return Design(self._rows.sums(), Reading(bool(self.fit_intercept), **reading))
+
+    def _penalty(self, strength: float) -> np.ndarray:
+        """Return the penalty on the weight of each stored column."""
+        first = int(self.fit_intercept)
+        penalty = np.full(self.n_features_in_ + first, float(strength))
+        penalty[:first] = 0
+        if self._rescaling is not None:
+            penalty[first:] /= self._rescaling.scale**2
+        return penalty
+
+    def _released_weights(self) -> np.ndarray:
+        """Return ``coef_`` and ``intercept_`` as weights on the stored columns."""
+        coef, intercept = np.atleast_2d(self.coef_), self.intercept_
+        if self._rescaling is not None:
+            intercept = intercept + coef @ self._rescaling.shift
+            coef = coef * self._rescaling.scale
+        if not self.fit_intercept:
+            return coef
+        return np.column_stack([np.broadcast_to(intercept, len(coef)), coef])
+
+    def _set_weights(self, weights: np.ndarray) -> None:
+        if not np.isfinite(weights).all():
+            raise ValueError("The weights overflow float64. Rescale the data.")
+        coef = weights[:, int(self.fit_intercept) :].copy()
+        intercept = weights[:, 0].copy() if self.fit_intercept else np.zeros(len(coef))
+        if self._rescaling is not None:
+            coef /= self._rescaling.scale
+            intercept -= coef @ self._rescaling.shift
+        self.coef_, self.intercept_ = coef, intercept
+
+    def _swapped(
+        self, optimum: Optimum, anchor: np.ndarray | None, reach: float
+    ) -> tuple[np.ndarray, Guarantee]:
+        """Release by the core swap, or exactly where it has no metric or no reach.
+
+        The certificate is the same either way. It outlives later deletions, and must
+        not tell what the rows were like before them.
+        """
+        guarantee = Guarantee(kind="pure", mechanism="core swap", epsilon=self.epsilon)
+        if optimum.metric is None or not 0 < reach < math.inf:
+            return optimum.release(), guarantee
+        pull = np.zeros_like(optimum.weights)
+        if anchor is not None:
+            pull = optimum.whitened_offset(anchor)
+        offset = swap_offset(pull, self.epsilon, reach, self._generator())
+        return optimum.release(offset), guarantee
+
+    def _outputs(self, X: Any) -> np.ndarray:
+        check_is_fitted(self, "coef_")
+        X = validate_data(self, X, accept_sparse=["csr", "csc", "coo"], reset=False)
+        return X @ self.coef_.T + self.intercept_
+
+    def _predictive_state(self) -> dict[str, Any]:
+        return attributes(self, LINEAR)
+
+    def _with_weights(self, stock: Any) -> Any:
+        vars(stock).update(copy.deepcopy(attributes(self, (*LINEAR, "n_features_in_"))))
+        return stock
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags

@@ -1,0 +1,239 @@
+"""Logistic regression that forgets by a Newton step, or by the core swap."""
+
+from __future__ import annotations
+
+import math
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from .._compat import Interval, StrOptions
+from .._random import RandomStateLike
+from .._solvers.linear.design import MAX_DENSE_PARAMETERS
+from .._solvers.linear.logistic import Goal
+from ..base import Guarantee
+from ..mechanisms import gaussian_multiplier
+from ..mechanisms._additive import radial_laplace
+from ..mechanisms._core_swap import should_swap
+from ._base import POSITIVE, SWAP_CONSTRAINTS
+from ._classifier import LOGISTIC_CONSTRAINTS, LogisticUnlearner
+
+# A fit and a request share the distance that the noise hides.
+_FIT_SHARE = 0.01
+
+
+class NewtonUnlearnLogistic(LogisticUnlearner):
+    """Logistic regression that unlearns by a Newton step, with a proved bound.
+
+    Each release proves how far its weights are from the optimum on the retained
+    rows, works until that distance is small, and adds noise that hides it. Most
+    requests make no pass over the data. The objective is that of
+    :class:`~sklearn.linear_model.LogisticRegression`.
+
+    Parameters
+    ----------
+    C : float, default=1.0
+        The inverse strength of the L2 penalty. The intercept is not penalised.
+    fit_intercept : bool, default=True
+        Whether to fit an intercept.
+    class_weight : dict, "balanced" or None, default=None
+        As in scikit-learn. ``"balanced"`` follows the retained rows, so each request
+        then makes several passes over them.
+    epsilon : float, default=1.0
+        The guarantee. A smaller one costs time, not accuracy.
+    delta : float, default=1e-5
+        The guarantee's slack. 0 gives a pure guarantee.
+    noise : float or "auto", default="auto"
+        The noise's standard deviation, in a metric that does not depend on the
+        features' units. More noise makes requests faster. ``"auto"`` is
+        ``min(0.3, 0.015 * sqrt(n_samples / n_features))``.
+    random_state : int, Generator, RandomState or None, default=None
+        Seeds the noise. Leave it None in production: whoever knows the seed can
+        subtract the noise.
+
+    Attributes
+    ----------
+    classes_ : ndarray of shape (n_classes,)
+        The labels that the retained rows hold.
+    coef_ : ndarray of shape (1, n_features) or (n_classes, n_features)
+        The released weights.
+    intercept_ : ndarray of shape (1,) or (n_classes,)
+        The released intercepts.
+    history_ : list of Certificate
+        Every certificate since ``fit``. The last is ``certificate_``.
+    n_features_in_ : int
+        The number of features.
+    feature_names_in_ : ndarray of shape (n_features_in_,)
+        Their names, if ``X`` had string names.
+
+    Notes
+    -----
+    After Guo et al. (2020) and Sekhari et al. (2021), with a bound that is computed
+    at each release in place of their worst case. Above 2,000 weights no square
+    matrix is formed, and each request makes passes over the data.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_breast_cancer
+    >>> from skunlearn import NewtonUnlearnLogistic
+    >>> X, y = load_breast_cancer(return_X_y=True)
+    >>> ids = [f"p-{number}" for number in range(len(y))]
+    >>> model = NewtonUnlearnLogistic().fit(X, y, sample_ids=ids)
+    >>> certificate = model.unlearn(ids="p-17").certificate_
+    >>> certificate.epsilon, certificate.delta, certificate.n_retained
+    (1.0, 1e-05, 568)
+    """
+
+    _parameter_constraints = {
+        **LOGISTIC_CONSTRAINTS,
+        "delta": [Interval(Real, 0, 1, closed="left")],
+        "noise": [*POSITIVE, StrOptions({"auto"})],
+    }
+
+    def __init__(
+        self,
+        C: float = 1.0,
+        *,
+        fit_intercept: bool = True,
+        class_weight: dict[Any, float] | str | None = None,
+        epsilon: float = 1.0,
+        delta: float = 1e-5,
+        noise: float | str = "auto",
+        random_state: RandomStateLike = None,
+    ) -> None:
+        self.C = C
+        self.fit_intercept = fit_intercept
+        self.class_weight = class_weight
+        self.epsilon = epsilon
+        self.delta = delta
+        self.noise = noise
+        self.random_state = random_state
+
+    def _noise_scale(self, total_weight: float) -> float:
+        if self.noise == "auto":
+            return min(0.3, 0.015 * math.sqrt(total_weight / self.n_features_in_))
+        return float(self.noise)
+
+    def _hidden_distance(self, total_weight: float) -> float:
+        """Return the shift, in the metric, that the noise hides."""
+        scale = self._noise_scale(total_weight)
+        if self.delta:
+            return scale / gaussian_multiplier(self.epsilon, self.delta)
+        n_columns = self.n_features_in_ + self.fit_intercept
+        return (
+            scale * self.epsilon / math.sqrt((len(self.classes_) - 1) * n_columns + 1)
+        )
+
+    def _update(self, leaving: np.ndarray | None) -> Guarantee:
+        share = _FIT_SHARE if leaving is None else 1 - _FIT_SHARE
+        goal = Goal(
+            tolerance=lambda weight: share * self._hidden_distance(weight),
+            polish=leaving is None and self.n_features_in_ <= MAX_DENSE_PARAMETERS,
+        )
+        optimum = self._solve(goal, leaving, warm=True)[0].optimum
+        shape, rng = optimum.weights.shape, self._generator()
+        if self.delta:
+            noise = self._noise_scale(optimum.total_weight) * rng.standard_normal(shape)
+        else:
+            scale = self._hidden_distance(optimum.total_weight) / self.epsilon
+            noise = scale * radial_laplace(shape, rng)
+        self._set_weights(optimum.release(noise))
+        return Guarantee(
+            kind="approximate" if self.delta else "pure",
+            mechanism="Newton removal with a proved bound",
+            epsilon=self.epsilon,
+            delta=self.delta,
+        )
+
+
+class CoreSwapLogistic(LogisticUnlearner):
+    """Logistic regression that unlearns exactly, or by the core swap.
+
+    Where ``epsilon`` is large against the number of weights, the core swap of
+    Regehr, Kamath and Lowy (2026) lets the model stay near what it was when a biased
+    group of rows leaves. It buys accuracy, not time: each request solves afresh on
+    the retained rows. For fast requests, see :class:`NewtonUnlearnLogistic`.
+
+    Parameters
+    ----------
+    C : float, default=1.0
+        The inverse strength of the L2 penalty. The intercept is not penalised.
+    fit_intercept : bool, default=True
+        Whether to fit an intercept.
+    class_weight : dict, "balanced" or None, default=None
+        As in scikit-learn.
+    epsilon : float, default=1.0
+        The guarantee, if the core swap is used.
+    mechanism : {"auto", "swap", "exact"}, default="auto"
+        ``"auto"`` swaps only where that beats retraining, which takes an
+        ``epsilon`` above the number of weights.
+    capacity : float, default=10
+        How many like-minded rows one swap should absorb. It affects accuracy, and
+        never the guarantee.
+    random_state : int, Generator, RandomState or None, default=None
+        Seeds the swap. Leave it None in production: whoever knows the seed can
+        subtract the noise.
+
+    Attributes
+    ----------
+    classes_ : ndarray of shape (n_classes,)
+        The labels that the retained rows hold.
+    coef_ : ndarray of shape (1, n_features) or (n_classes, n_features)
+        The released weights.
+    intercept_ : ndarray of shape (1,) or (n_classes,)
+        The released intercepts.
+    history_ : list of Certificate
+        Every certificate since ``fit``. The last is ``certificate_``.
+    n_features_in_ : int
+        The number of features.
+    feature_names_in_ : ndarray of shape (n_features_in_,)
+        Their names, if ``X`` had string names.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from skunlearn import CoreSwapLogistic
+    >>> X, y = load_iris(return_X_y=True)
+    >>> CoreSwapLogistic().fit(X, y).unlearn(3).certificate_.kind
+    'exact'
+    >>> CoreSwapLogistic(epsilon=50).fit(X, y).unlearn(3).certificate_.kind
+    'pure'
+    """
+
+    _parameter_constraints = {**LOGISTIC_CONSTRAINTS, **SWAP_CONSTRAINTS}
+
+    def __init__(
+        self,
+        C: float = 1.0,
+        *,
+        fit_intercept: bool = True,
+        class_weight: dict[Any, float] | str | None = None,
+        epsilon: float = 1.0,
+        mechanism: str = "auto",
+        capacity: float = 10,
+        random_state: RandomStateLike = None,
+    ) -> None:
+        self.C = C
+        self.fit_intercept = fit_intercept
+        self.class_weight = class_weight
+        self.epsilon = epsilon
+        self.mechanism = mechanism
+        self.capacity = capacity
+        self.random_state = random_state
+
+    def _update(self, leaving: np.ndarray | None) -> Guarantee:
+        # From a cold start the result is a function of the retained rows alone, so
+        # the guarantee does not rest on this tolerance.
+        goal = Goal(tolerance=lambda weight: 1e-3, polish=True)
+        solution, anchor = self._solve(goal, leaving, warm=False)
+        optimum, n_weights = solution.optimum, solution.optimum.weights.size
+        if should_swap(self.mechanism, self.epsilon, n_weights):
+            # A typical row moves the optimum by about sqrt(d / n) in the metric.
+            reach = self.capacity * math.sqrt(n_weights / optimum.total_weight)
+            weights, guarantee = self._swapped(optimum, anchor, reach)
+        else:
+            weights = optimum.release()
+            guarantee = Guarantee(kind="exact", mechanism="exact logistic solution")
+        self._set_weights(weights)
+        return guarantee
