@@ -47,14 +47,14 @@ class _Problem:
         y = None if self.y is None else self.y[rows]
         return reseeded(self.estimator, seed).fit(self.X[rows], y, **params)
 
-    def behaviour(self, model: Any) -> np.ndarray:
-        outputs = outputs_of(model, self.X)
+    def behaviour(self, model: Any, like: Any = None) -> np.ndarray:
+        outputs = outputs_of(model, self.X, like)
         seen = weights_of(model) if outputs is None else outputs
         _require(seen is not None, "The model has no predictions and no weights.")
         return np.asarray(seen)
 
     def agree(self, left: Any, right: Any) -> bool:
-        a, b = self.behaviour(left), self.behaviour(right)
+        a, b = self.behaviour(left, right), self.behaviour(right, left)
         return a.shape == b.shape and np.allclose(a, b, rtol=1e-5, atol=1e-6)
 
     def state(self, model: Any) -> Any:

@@ -35,10 +35,10 @@ def weights_of(model: Any) -> np.ndarray | None:
     return None
 
 
-def outputs_of(model: Any, X: Any) -> np.ndarray | None:
-    """Return the model's finest numeric output, one row for each row of X."""
+def outputs_of(model: Any, X: Any, like: Any = None) -> np.ndarray | None:
+    """Return the finest numeric output that the model has, and ``like`` has too."""
     for method in ("decision_function", "predict_proba", "predict"):
-        if hasattr(model, method):
+        if hasattr(model, method) and (like is None or hasattr(like, method)):
             outputs = np.asarray(getattr(model, method)(X))
             if method == "predict" and is_classifier(model):
                 outputs = outputs[..., None] == model.classes_

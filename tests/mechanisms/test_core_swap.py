@@ -1,4 +1,3 @@
-import math
 from decimal import Decimal, localcontext
 
 import numpy as np
@@ -25,6 +24,15 @@ def draws(displacement, epsilon, rng, n=2000, reach=1.0):
     return np.array([swap_offset(displacement, epsilon, reach, rng) for _ in range(n)])
 
 
+def measured_risk(epsilon, d, n=2000):
+    anchor = np.eye(d)[0]
+    core, halo = (
+        np.mean((draws(anchor, epsilon, Stratum(uniform), n) - anchor) ** 2) * d
+        for uniform in (1.0, 0.0)
+    )
+    return core + core_swap_tuning(epsilon, d).halo_probability * (halo - core)
+
+
 KNOWN = [
     (2, 10, 0.112, 0.0045, 0.01345),
     (9, 9, 0.883, 0.10, 0.968),
@@ -39,14 +47,7 @@ def test_known_risks(d, epsilon, radius, halo_probability, risk):
     assert tuning.radius == pytest.approx(radius, rel=5e-3)
     assert tuning.halo_probability == pytest.approx(halo_probability, rel=3e-2)
     assert tuning.risk == pytest.approx(risk, rel=2e-3)
-
-    anchor = np.eye(d)[0]
-    core, halo = (
-        np.mean((draws(anchor, epsilon, Stratum(uniform)) - anchor) ** 2) * d
-        for uniform in (0.999, 0.0)
-    )
-    measured = core + tuning.halo_probability * (halo - core)
-    assert measured == pytest.approx(risk, rel=0.03)
+    assert measured_risk(epsilon, d) == pytest.approx(risk, rel=0.03)
 
 
 @pytest.mark.parametrize("d", [1, 2, 9, 109, 10**4, 10**6])
@@ -107,10 +108,13 @@ def test_halo_can_be_drawn_at_any_epsilon(epsilon):
     assert 1e-7 < np.abs(draws([0.0], epsilon, Stratum(0.5), n=20)).max() < 2e-6
 
 
-def test_risk_follows_the_papers_exponent():
-    for d in (2, 5, 10):
-        low, high = (core_swap_tuning(k * d, d).risk for k in (6, 10))
-        assert math.log(high / low) / (4 * d) == pytest.approx(-2 / (d + 2), rel=0.03)
+@pytest.mark.parametrize("d", [2, 5, 10])
+def test_measured_risk_falls_at_the_papers_rate(d):
+    epsilons = d * np.array([4, 6, 8, 10])
+    risks = [measured_risk(epsilon, d, n=300) for epsilon in epsilons]
+    slope = np.polyfit(epsilons, np.log(risks), 1)[0]
+    assert slope == pytest.approx(-2 / (d + 2), rel=0.05)
+    assert measured_risk(d / 4, d, n=300) > 1  # retraining wins
 
 
 def test_should_swap():

@@ -1,0 +1,42 @@
+"""The public contract checks, on every estimator that is shipped."""
+
+from sklearn.linear_model import LogisticRegression
+from sklearn.tree import DecisionTreeRegressor
+
+import skunlearn
+from skunlearn.audit import parametrize_with_unlearner_checks
+
+QUICK = {"max_steps": 12}
+ESTIMATORS = [
+    skunlearn.CoreSwapLogistic(),
+    skunlearn.CoreSwapLogistic(epsilon=30),
+    skunlearn.CoreSwapMean(),
+    skunlearn.CoreSwapMean(mechanism="swap"),
+    skunlearn.CoreSwapRidge(),
+    skunlearn.CoreSwapRidge(mechanism="swap"),
+    skunlearn.DescentToDeleteClassifier(alpha=4.0),
+    skunlearn.DescentToDeleteRegressor(alpha=16.0),
+    skunlearn.DescentToDeleteClassifier(hidden_layer_sizes=(4,), **QUICK),
+    skunlearn.NewtonUnlearnLogistic(),
+    skunlearn.NewtonUnlearnLogistic(delta=0, class_weight="balanced"),
+    skunlearn.RateConstrainedDPClassifier(**QUICK),
+    skunlearn.RateConstrainedDPClassifier(keep_data=True, privacy_unit="id", **QUICK),
+    skunlearn.RetrainUnlearner(LogisticRegression()),
+    skunlearn.RewindToDeleteClassifier(hidden_layer_sizes=(4,), **QUICK),
+    skunlearn.RewindToDeleteClassifier(certify="output", **QUICK),
+    skunlearn.RewindToDeleteRegressor(privacy_unit="id", target_range=(-3, 3), **QUICK),
+    skunlearn.ShardedUnlearner(DecisionTreeRegressor(), n_shards=2),
+]
+
+
+@parametrize_with_unlearner_checks(ESTIMATORS)
+def test_contract(estimator, check):
+    check(estimator)
+
+
+def test_no_estimator_is_left_out():
+    public = (
+        getattr(skunlearn, name) for name in skunlearn.__all__ if name[0].isupper()
+    )
+    unlearners = {kind for kind in public if hasattr(kind, "unlearn")}
+    assert unlearners == set(map(type, ESTIMATORS))

@@ -1,0 +1,294 @@
+"""Random lives of every estimator, checked after each event.
+
+The model must equal a twin that was sent only the successful requests, and be near a
+refit on the retained rows. The noise is made small, so that a stale model shows.
+"""
+
+import copy
+import pickle
+import sys
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import joblib
+import numpy as np
+import pytest
+from hypothesis import settings
+from hypothesis import strategies as st
+from hypothesis.stateful import (
+    RuleBasedStateMachine,
+    initialize,
+    invariant,
+    precondition,
+    rule,
+    run_state_machine_as_test,
+)
+from sklearn.base import clone, is_classifier, is_regressor
+from sklearn.exceptions import NotFittedError
+from sklearn.linear_model import Ridge
+from sklearn.tree import DecisionTreeClassifier
+from sklearn.utils.validation import has_fit_parameter
+
+import skunlearn as sk
+from skunlearn.audit import find_residue
+from skunlearn.audit._observe import outputs_of, weights_of
+
+SEED = {"random_state": 0}
+SWAP = {"epsilon": 200, "capacity": 1e-7, **SEED}
+STEADY = {"noise": 1e-4, "batch_size": 4096, **SEED}
+# Each estimator, and how far its outputs may be from a refit's. Private training has
+# no such distance: it is close to a refit only in law, which test_contract.py audits.
+CASES = {
+    "mean": (sk.CoreSwapMean(), 1e-12),
+    "mean-swap": (sk.CoreSwapMean(**SWAP), 1e-6),
+    "ridge": (sk.CoreSwapRidge(), 1e-9),
+    "ridge-swap": (sk.CoreSwapRidge(**SWAP), 1e-6),
+    "logistic": (sk.CoreSwapLogistic(), 1e-9),
+    "logistic-swap": (sk.CoreSwapLogistic(**SWAP), 1e-6),
+    "newton": (sk.NewtonUnlearnLogistic(noise=1e-7, **SEED), 1e-5),
+    "newton-lazy": (sk.NewtonUnlearnLogistic(noise=1e-7, epsilon=1e10, **SEED), 0.05),
+    "retrain": (sk.RetrainUnlearner(Ridge()), 0),
+    "sharded": (sk.ShardedUnlearner(DecisionTreeClassifier(**SEED), 4), 0),
+    "descent-classifier": (sk.DescentToDeleteClassifier(alpha=1.0, **STEADY), 0.02),
+    "descent-regressor": (sk.DescentToDeleteRegressor(alpha=4.0, **STEADY), 0.015),
+    "rewind-classifier": (sk.RewindToDeleteClassifier(max_steps=10, **SEED), None),
+    "rewind-regressor": (
+        sk.RewindToDeleteRegressor(max_steps=10, certify="output", capacity=4, **SEED),
+        None,
+    ),
+    "private": (sk.RateConstrainedDPClassifier(max_steps=10, **SEED), None),
+    "private-with-rows": (
+        sk.RateConstrainedDPClassifier(max_steps=10, keep_data=True, **SEED),
+        None,
+    ),
+}
+
+N_ROWS = 48
+IDS = np.array([f"person-{row // 2:02d}" for row in range(N_ROWS)])
+# Rows 0 and 1 are a class of their own, and the last twelve are never deleted.
+PEOPLE = st.sets(st.integers(0, 17), min_size=1, max_size=3)
+BAD_REQUESTS = [
+    {},
+    {"idx": [40], "ids": "person-20"},
+    {"idx": [40, -1]},
+    {"idx": [40, N_ROWS], "errors": "ignore"},
+    {"idx": [40.5]},
+    {"idx": np.ones(N_ROWS - 1, dtype=bool)},
+    {"idx": range(N_ROWS), "errors": "ignore"},
+    {"ids": ["person-20", None]},
+]
+PACKAGE = str(Path(sk.__file__).parent)
+
+
+@contextmanager
+def interrupt(function, n_lines):
+    """Press Ctrl-C some lines of the package after ``function`` is entered."""
+    left = None
+
+    def trace(frame, event, arg):
+        nonlocal left
+        if not frame.f_code.co_filename.startswith(PACKAGE):
+            return None
+        if left is None and frame.f_code.co_name == function:
+            left = n_lines
+        if event == "line" and left is not None:
+            left -= 1
+            if left < 0:
+                raise KeyboardInterrupt
+        return trace
+
+    previous = sys.gettrace()
+    with suppress(KeyboardInterrupt), np.errstate(**np.geterr()):
+        sys.settrace(trace)
+        try:
+            yield
+        finally:
+            sys.settrace(previous)
+
+
+class Life(RuleBasedStateMachine):
+    def __init__(self, estimator, tolerance):
+        super().__init__()
+        self.estimator, self.tolerance = estimator, tolerance
+        self.model = clone(estimator)
+
+    def fitted(self, model, rows=slice(None)):
+        params = {"sample_ids": IDS[rows]}
+        if has_fit_parameter(model, "sensitive_features"):
+            params["sensitive_features"] = (np.arange(N_ROWS) // 2 % 2)[rows]
+        return model.fit(
+            self.X[rows], None if self.y is None else self.y[rows], **params
+        )
+
+    def behaviour(self, model):
+        outputs = outputs_of(model, self.X)
+        return weights_of(model) if outputs is None else outputs
+
+    def rows_of(self, people):
+        return np.isin(np.arange(N_ROWS) // 2, list(people))
+
+    def record(self, rows):
+        """Send a request that went through to the twin."""
+        if (rows & self.alive).any():
+            self.twin.unlearn(rows & self.alive)
+            self.alive = self.alive & ~rows
+            self.refit = None
+
+    @initialize(seed=st.integers(0, 9))
+    def start(self, seed):
+        self.fit(seed)
+
+    @precondition(lambda self: not self.alive.all())
+    @rule(seed=st.integers(0, 9))
+    def fit_again(self, seed):
+        self.fit(seed)
+
+    def fit(self, seed):
+        rng = np.random.default_rng(seed)
+        self.X, self.y = rng.normal(size=(N_ROWS, 3)) / 2, None
+        self.X[:2] *= 3
+        if is_regressor(self.model):
+            self.y = self.X[:, 0] + rng.normal(size=N_ROWS) / 4
+        elif is_classifier(self.model):
+            self.y = np.array(["no", "yes"] * (N_ROWS // 2), dtype="U9")
+            self.y[:2] = "undecided" if seed % 2 else "no"
+            self.X[self.y == "yes", 0] += 0.5
+        self.fitted(self.model)
+        self.twin = self.fitted(clone(self.estimator))
+        self.alive, self.refit = np.ones(N_ROWS, dtype=bool), None
+
+    @rule(people=PEOPLE, form=st.sampled_from(["positions", "mask", "ids"]))
+    def unlearn(self, people, form):
+        rows = self.rows_of(people)
+        if form == "ids" and self.keeps_rows:
+            request = {"ids": IDS[rows]}
+        else:
+            request = {"idx": rows if form == "mask" else np.flatnonzero(rows)}
+        if (rows & ~self.alive).any():
+            with pytest.raises(ValueError, match="already deleted"):
+                self.model.unlearn(**request)
+            request["errors"] = "ignore"
+        self.model.unlearn(**request)
+        self.record(rows)
+
+    @property
+    def keeps_rows(self):
+        return getattr(self.estimator, "keep_data", True)
+
+    @rule(
+        people=PEOPLE,
+        function=st.sampled_from(["_draft_request", "_forget", "_certify", "_commit"]),
+        n_lines=st.integers(0, 20) | st.integers(0, 400),
+    )
+    def interrupted_request(self, people, function, n_lines):
+        rows, n_certificates = self.rows_of(people), len(self.model.history_)
+        with interrupt(function, n_lines):
+            self.model.unlearn(rows, errors="ignore")
+        if len(self.model.history_) > n_certificates:
+            self.record(rows)
+
+    @rule(n_lines=st.integers(0, 12))
+    def interrupted_fit(self, n_lines):
+        with interrupt("_learn", n_lines):
+            self.fitted(self.model, slice(8, None))
+
+    @rule(request=st.sampled_from(BAD_REQUESTS))
+    def bad_request(self, request):
+        with pytest.raises(ValueError):
+            self.model.unlearn(**request)
+
+    @rule(way=st.sampled_from(["pickle", "memory map", "deepcopy"]))
+    def save_and_load(self, way):
+        if way == "memory map":
+            with TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+                joblib.dump(self.model, Path(folder, "model"))
+                self.model = joblib.load(Path(folder, "model"), mmap_mode="r")
+        elif way == "pickle":
+            self.model = pickle.loads(pickle.dumps(self.model))
+        else:
+            self.model = copy.deepcopy(self.model)
+
+    @rule()
+    def clone(self):
+        with pytest.raises(NotFittedError):
+            clone(self.model).unlearn(0)
+
+    @rule()
+    def purge(self):
+        self.model.purge()
+
+    @rule()
+    def export(self):
+        exported = self.model.export()
+        expected = self.behaviour(self.model)
+        np.testing.assert_allclose(self.behaviour(exported), expected, atol=1e-9)
+        assert self.model.certificate_.matches(exported)
+        assert not find_residue(exported, self.X[::8], ids=IDS[::8])
+
+    @invariant()
+    def the_record_is_right(self):
+        *earlier, latest = self.model.history_
+        assert len(earlier) == len(self.twin.history_) - 1
+        assert latest.n_retained == self.model.n_samples_retained_ == self.alive.sum()
+        assert latest.n_removed_total == sum(c.n_removed for c in self.model.history_)
+        assert latest.matches(self.model)
+        assert not any(certificate.model_digest for certificate in earlier)
+
+    @invariant()
+    def it_equals_its_twin_and_a_refit(self):
+        ours = self.behaviour(self.model)
+        is_lazy = isinstance(self.model, sk.NewtonUnlearnLogistic)  # its cache matters
+        atol = self.tolerance if is_lazy else 1e-6
+        np.testing.assert_allclose(ours, self.behaviour(self.twin), rtol=0, atol=atol)
+        if self.tolerance is not None:
+            if self.refit is None:
+                self.refit = self.behaviour(
+                    self.fitted(clone(self.estimator), self.alive)
+                )
+            np.testing.assert_allclose(ours, self.refit, rtol=0, atol=self.tolerance)
+
+    def teardown(self):
+        if hasattr(self, "alive") and not self.alive.all():
+            gone = ~self.alive
+            rows = {"rows": self.X[gone], "retained": self.X[self.alive]}
+            assert not find_residue(self.model, **rows, ids=IDS[gone])
+
+
+def live(estimator, tolerance, **options):
+    quick = settings(**{"max_examples": 8, "stateful_step_count": 12, **options})
+    run_state_machine_as_test(lambda: Life(estimator, tolerance), settings=quick)
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_random_lives(name):
+    live(*CASES[name])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", CASES)
+def test_many_random_lives(name):
+    live(*CASES[name], max_examples=100, stateful_step_count=25)
+
+
+class Hasty(sk.CoreSwapMean):
+    def _forget(self, request):
+        self.location_[:] = self._rows.retained("X").mean(axis=0)
+        return super()._forget(request)
+
+
+def test_a_model_that_changes_before_it_commits_is_caught():
+    with pytest.raises(AssertionError):
+        live(
+            Hasty(),
+            1e-12,
+            max_examples=30,
+            phases=["generate"],
+            report_multiple_bugs=False,
+        )
+
+
+def test_no_estimator_is_left_out():
+    public = (getattr(sk, name) for name in sk.__all__ if name[0].isupper())
+    unlearners = {kind for kind in public if hasattr(kind, "unlearn")}
+    assert unlearners == {type(estimator) for estimator, _ in CASES.values()}
