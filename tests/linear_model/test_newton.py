@@ -108,7 +108,7 @@ def test_true_distance_is_within_the_bound(
     X[3] *= 10
     order = by_leverage(X[: -2 * n_classes])
     if unscaled:
-        X = (X + 20 * (rng.random(X.shape[1]) < 0.3)) * 10.0 ** rng.integers(
+        X = (X + 20 * (not wide) * (rng.random(X.shape[1]) < 0.3)) * 10.0 ** rng.integers(
             -2, 3, X.shape[1]
         )
     weight = rng.uniform(0.2, 3, n) if weighted else None

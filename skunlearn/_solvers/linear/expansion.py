@@ -11,7 +11,6 @@ from __future__ import annotations
 import copy
 import math
 import operator
-from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -64,12 +63,6 @@ class Watch:
 
 def _hessian_at(loss: Loss, weights: np.ndarray, block: Block) -> np.ndarray:
     return loss.hessian(block, block.outputs(weights))
-
-
-def _gradient_sizes(loss: Loss, weights: np.ndarray, block: Block) -> np.ndarray:
-    errors = np.linalg.norm(loss.errors(block.outputs(weights), block.y), axis=1)
-    sizes = replace(block, X=abs(block.X)).weighted_sum((errors * block.weight)[:, None])
-    return np.tile(sizes, (loss.n_logits, 1))
 
 
 def _slope_and_drift(
@@ -228,8 +221,7 @@ class Expansion:
         of_sums = effects @ np.sqrt(4 * self.anchor.noise * metric)
         if ROUNDING * of_sums * stretch > _NEGLIGIBLE:
             # That overrates a huge row that is well predicted, so look at the rows.
-            sizes = problem.design.sum(partial(_gradient_sizes, problem.loss, weights))
-            of_sums = effects @ sizes.ravel()
+            of_sums = effects @ problem.gradient_sizes(weights).ravel()
         return ROUNDING * (of_logits + of_sums)
 
     def propose(

@@ -9,7 +9,7 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, partial
 from typing import Any, NamedTuple
 
@@ -155,6 +155,12 @@ def _slope_terms_at(loss: Loss, weights: np.ndarray, block: Block) -> tuple:
     return slope_terms(loss, block.outputs(weights), block)
 
 
+def _gradient_sizes(loss: Loss, weights: np.ndarray, block: Block) -> np.ndarray:
+    errors = np.linalg.norm(loss.errors(block.outputs(weights), block.y), axis=1)
+    sizes = replace(block, X=abs(block.X)).weighted_sum((errors * block.weight)[:, None])
+    return np.tile(sizes, (loss.n_logits, 1))
+
+
 @dataclass(frozen=True)
 class Problem:
     """Minimise the weighted loss of the design plus ``½ Σ penalty · weights²``."""
@@ -169,6 +175,10 @@ class Problem:
 
     def gradient(self, slope: Slope) -> np.ndarray:
         return slope.gradient + self.penalty * slope.weights
+
+    def gradient_sizes(self, weights: np.ndarray) -> np.ndarray:
+        """Sum the sizes of the gradient's terms, to which its rounding is relative."""
+        return self.design.sum(partial(_gradient_sizes, self.loss, weights))
 
     def value(self, slope: Slope) -> float:
         return slope.value + 0.5 * np.vdot(self.penalty * slope.weights, slope.weights)

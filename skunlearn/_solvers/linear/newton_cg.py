@@ -140,7 +140,15 @@ class _LowerBound:
         return heavy, gradient - np.dot(heavy, self.coupling).reshape(self.shape)
 
     def dual_norm(self, gradient: np.ndarray) -> float:
-        heavy, light = self._eliminate(gradient)
+        return self._length(*self._eliminate(gradient))
+
+    def worst_dual_norm(self, sizes: np.ndarray) -> float:
+        """Bound the dual norm of any gradient whose entries are within these sizes."""
+        heavy = np.abs(self.root) @ sizes.ravel()[self.places]
+        light = sizes + np.dot(heavy, np.abs(self.coupling)).reshape(self.shape)
+        return self._length(heavy, light)
+
+    def _length(self, heavy: np.ndarray, light: np.ndarray) -> float:
         return math.sqrt(heavy @ heavy + np.vdot(light * self.inverse_penalty, light))
 
     def stretch(self, metric: np.ndarray) -> float:
@@ -238,8 +246,11 @@ def solve_wide(
         lower = _LowerBound(rows, heavy, penalty)
         stretch = lower.stretch(metric)
         norm = lower.dual_norm(problem.gradient(slope))
-        norm += ROUNDING * math.sqrt(slope.noise) * stretch
-        bound = stretch * distance_bound(norm, stretch * length)
+        rounding = ROUNDING * math.sqrt(slope.noise) * stretch
+        if rounding > norm:  # then look at the rows, which gives a smaller allowance
+            sizes = problem.gradient_sizes(slope.weights)
+            rounding = min(rounding, ROUNDING * lower.worst_dual_norm(sizes))
+        bound = stretch * distance_bound(norm + rounding, stretch * length)
         if search.is_done(slope.weights, bound, problem.value(slope)):
             break
         is_stale = shared is None or n_steps >= _TRUSTED_STEPS
@@ -249,7 +260,7 @@ def solve_wide(
         diagonal = np.maximum(penalty, squares.sums * (slope.noise / squares.weight))
         light_inverse = lower.on_light(diagonal) if shared is None else shared
         # Far away a rough step will do, and near the end one that is just enough.
-        reduction = min(max(0.5 * search.aim / (stretch * norm), 0.03), 0.5)
+        reduction = min(max(0.5 * search.aim / (stretch * (norm + rounding)), 0.03), 0.5)
         precondition = partial(lower.precondition, light_inverse)
         step = _newton_step(problem, slope, precondition, reduction)
         slope, rows = problem.descend(slope, step, measure)
