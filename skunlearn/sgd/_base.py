@@ -22,7 +22,7 @@ from .._compat import (
 from .._models.mixins import NETWORK_CONSTRAINTS, NetworkMixin
 from .._models.network import squared_row_norms
 from .._models.protocol import Model
-from .._random import RANDOM_STATE_CONSTRAINT
+from .._random import RANDOM_STATE_CONSTRAINT, generator
 from .._rows import Request, Rows
 from .._solvers.sgd import batches, noise
 from .._solvers.sgd.bounds import Dynamics
@@ -153,7 +153,8 @@ class BaseSGDUnlearner(NetworkMixin, CallbackSupportMixin, BaseUnlearner):
             yield lambda: None if next(steps) % stride else report()
 
     def _untrained(self, *, private: bool) -> tuple[Model, np.ndarray]:
-        rng = self._generator("model")
+        # Not keyed by class, so that one seed starts both methods at the same weights.
+        rng = generator(self._seed, "untrained model", self._release)
         model = self._new_model(self._n_outputs(), rng, private=private)
         return model, model.initial_weights(rng)
 
@@ -218,7 +219,9 @@ class BaseSGDUnlearner(NetworkMixin, CallbackSupportMixin, BaseUnlearner):
             return self._training_rate()
         X = self._rows.take("X", sample).astype(np.float64)
         typical = 1.0 + float(np.median(squared_row_norms(X)))
-        return 0.2 / math.sqrt(max((typical, *self._hidden_widths())))
+        peak = 0.2 / math.sqrt(max((typical, *self._hidden_widths())))
+        # A very short run has no time to recover from a bold step.
+        return peak * math.sqrt(min(1.0, self.n_unlearn_steps_ / 50))
 
     # Coupled steps: projected SGD with a constant step, as the distance bounds need
 

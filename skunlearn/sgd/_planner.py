@@ -123,7 +123,7 @@ def plan_unlearning(
     alpha: float = 0.0,
     radius: float | None = None,
     learning_rate: float | None = None,
-    batch_size: int = 256,
+    batch_size: int = 512,
     capacity: int = 10,
     noise: float = 0.005,
 ) -> UnlearningPlan:
@@ -151,7 +151,7 @@ def plan_unlearning(
         The radius of the ball that the weights are kept in, if any.
     learning_rate : float, default=None
         The step size. None is ``1 / (smoothness + alpha)``.
-    batch_size : int, default=256
+    batch_size : int, default=512
         The rows of a step.
     capacity : int, default=10
         The rows to be deleted between one fit and the next.
@@ -169,7 +169,7 @@ def plan_unlearning(
     >>> print(plan_unlearning(30_000, max_steps=10_000, **logistic))
     method              steps     noise   saving
     descend             3,916     0.005     2.6x
-    rewind_output       2,343     0.005     4.3x
+    rewind_output       2,288     0.005     4.4x
     rewind_markov       7,025     0.005     1.4x
     rewind_prefix         500         0    20.0x
     Use descend: it covers any deletions at once, and keeps no secret state.

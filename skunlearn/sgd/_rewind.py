@@ -42,7 +42,7 @@ class RewindToDeleteClassifier(ClassTargets, BaseRewind):
     rewind : int, float or "auto", default="auto"
         The steps that a request replays, as a number or a share of ``max_steps``.
         ``"auto"`` is 5%, or 20% with ``certify="output"``.
-    batch_size : int, default=256
+    batch_size : int, default=512
         The rows of a step. A private step samples this many rows or ids on average.
     solver : {"adam", "sgd"}, default="adam"
         Adam with a step that falls to zero, or SGD with a constant step.
@@ -121,7 +121,7 @@ class RewindToDeleteClassifier(ClassTargets, BaseRewind):
         alpha: float | str = "auto",
         max_steps: int | str = "auto",
         rewind: int | float | str = "auto",
-        batch_size: int = 256,
+        batch_size: int = 512,
         solver: str = "adam",
         learning_rate: float | str = "auto",
         replay_learning_rate: float | str = "auto",
@@ -220,7 +220,7 @@ class RewindToDeleteRegressor(RealTargets, BaseRewind):
         alpha: float | str = "auto",
         max_steps: int | str = "auto",
         rewind: int | float | str = "auto",
-        batch_size: int = 256,
+        batch_size: int = 512,
         solver: str = "adam",
         learning_rate: float | str = "auto",
         replay_learning_rate: float | str = "auto",

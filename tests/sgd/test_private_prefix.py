@@ -67,7 +67,7 @@ def test_the_noise_and_the_batches_are_those_on_record(
     assert added.std() == pytest.approx(1, abs=0.02)
     assert len(sizes) == steps.count == 190
     assert np.mean(sizes) == pytest.approx(2000 * steps.sampling_rate, rel=0.02)
-    assert np.std(sizes) == pytest.approx(15, rel=0.2)
+    assert np.std(sizes) == pytest.approx(np.sqrt(512 * (1 - 0.256)), rel=0.2)
 
 
 @pytest.mark.filterwarnings("ignore:There are too few")

@@ -1,5 +1,6 @@
 """Rules that turn a gradient into a step. Each updates the weights in place."""
 
+import math
 from typing import Protocol
 
 import numpy as np
@@ -44,12 +45,18 @@ class Adam:
 
     def step(self, weights: np.ndarray, gradient: np.ndarray) -> None:
         if self._steps == 0:
-            self._mean, self._square = np.zeros((2, len(weights)))
+            self._sum, self._squares, self._scratch = np.zeros((3, len(weights)))
         self._steps += 1
         first, second = self._decays
-        self._mean += (1.0 - first) * (gradient - self._mean)
-        self._square += (1.0 - second) * (gradient * gradient - self._square)
-        spread = np.sqrt(self._square / (1.0 - second**self._steps))
-        spread += self._floor
-        rate = self.learning_rate / (1.0 - first**self._steps)
-        weights -= rate * self._mean / spread
+        # Decayed sums, in place: on a wide model, temporaries cost as much as a batch.
+        self._sum *= first
+        self._sum += gradient
+        self._squares *= second
+        self._squares += np.square(gradient, out=self._scratch)
+        to_mean = (1.0 - first) / (1.0 - first**self._steps)
+        to_spread = math.sqrt((1.0 - second) / (1.0 - second**self._steps))
+        move = np.sqrt(self._squares, out=self._scratch)
+        move += self._floor / to_spread
+        np.divide(self._sum, move, out=move)
+        move *= self.learning_rate * to_mean / to_spread
+        weights -= move
