@@ -42,6 +42,9 @@ __all__ = [
     "_fit_context",
     "_num_samples",
     "_safe_indexing",
+    "imputer_input",
+    "infrequent_places",
+    "input_columns",
     "progress",
     "validate_params",
 ]
@@ -55,6 +58,26 @@ SETTINGS = frozenset(
         "_sklearn_output_config",
     }
 )
+
+
+def input_columns(transformer: Any, name: str) -> list[int]:
+    """Return the positions of the columns that a ColumnTransformer gives one part."""
+    return transformer._transformer_to_input_indices[name]
+
+
+def imputer_input(imputer: Any, X: Any) -> Any:
+    """Convert X as a fitted SimpleImputer does."""
+    return imputer._validate_input(X, in_fit=False)
+
+
+def infrequent_places(
+    encoder: Any, counts: Any, n_rows: int, column: int
+) -> tuple[Any, Any]:
+    """Return the categories that an encoder groups, and those that it would group."""
+    grouped = encoder._infrequent_indices[column]
+    if column in getattr(encoder, "_missing_indices", ()):
+        counts = counts[:-1]
+    return grouped, encoder._identify_infrequent(counts, n_rows, column)
 
 
 @contextmanager

@@ -27,12 +27,19 @@ _STOCK = {
 # These change when a model is used or saved.
 _VOLATILE = SETTINGS | {"_sklearn_version", "_stop_words_id"}
 _VOLATILE_TYPES = ("BallTree", "KDTree", "Generator", "RandomState")
-_SCALARS = (type(None), bool, int, float, complex, str, bytes)
+_SCALARS = {type(None), bool, int, float, complex, str, bytes}
 
 
 def attributes(model: Any, names: tuple[str, ...]) -> dict[str, Any]:
     """Return those of the named attributes that the model has."""
     return {name: getattr(model, name) for name in names if hasattr(model, name)}
+
+
+def chain(model: Any) -> list[Any]:
+    """List the steps that a row passes through, with nested pipelines opened."""
+    if not isinstance(model, Pipeline):
+        return [model]
+    return [link for _, step in model.steps for link in chain(step)]
 
 
 def model_digest(model: Any, known: Mapping[int, str] | None = None) -> str:
@@ -66,14 +73,14 @@ class _Walk:
         return digest
 
     def encode(self, value: Any) -> bytes:
+        if type(value) in _SCALARS:
+            return ascii(value).encode()
         if isinstance(value, np.ndarray):
             return self.encode_array(value)
-        if isinstance(value, np.generic):
-            value = value.item()
-        if isinstance(value, _SCALARS):
-            return ascii(value).encode()
+        if isinstance(value, np.generic) and not isinstance(value, np.longdouble):
+            return self.encode(value.item())
         if isinstance(value, dict):
-            pairs = (self.encode(k) + b":" + self.encode(v) for k, v in value.items())
+            pairs = [self.encode(k) + b":" + self.encode(v) for k, v in value.items()]
             return b"{" + b",".join(sorted(pairs)) + b"}"
         if isinstance(value, list | tuple):
             return b"[" + b",".join(map(self.encode, value)) + b"]"
@@ -96,8 +103,10 @@ def _is_estimator(value: Any) -> bool:
 
 def _state(value: Any) -> Any:
     """Reduce one object to plain data, or to the estimator that stands for it."""
-    if isinstance(value, Pipeline):
-        return [step for _, step in value.steps]
+    if _is_estimator(value):
+        return _estimator_state(value)
+    if isinstance(value, list):
+        return value
     if isinstance(value, types.FunctionType):
         cells = [cell.cell_contents for cell in value.__closure__ or ()]
         is_local = "<" in value.__qualname__  # every lambda has the same name
@@ -112,8 +121,6 @@ def _state(value: Any) -> Any:
         rows = value.tocsr(copy=True)
         rows.sum_duplicates()
         return [rows.shape, rows.data, rows.indices.tolist(), rows.indptr.tolist()]
-    if _is_estimator(value):
-        return _estimator_state(value)
     name = type(value).__name__
     if name in _VOLATILE_TYPES:
         return name
@@ -131,6 +138,8 @@ def _state(value: Any) -> Any:
 
 
 def _estimator_state(model: Any) -> Any:
+    if isinstance(model, Pipeline):
+        return chain(model)
     # On the class, since wrappers such as FrozenEstimator forward attributes.
     if hasattr(type(model), "_predictive_state"):
         return model._predictive_state()

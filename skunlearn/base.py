@@ -11,6 +11,10 @@ in place. It implements:
 ``_forget(request) -> Guarantee``
     Updates the model. ``self._rows`` already leaves out ``request.positions``,
     though they can still be read.
+``_relearn(request)``
+    The same, after a pipeline has replaced the features of every retained row, so
+    that nothing learned from the old ones may be used. By default, ``_forget``
+    without the cache.
 ``_predictive_state()`` and ``_export()``
     What ``predict`` depends on, and a model that holds only that.
 
@@ -28,7 +32,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 from sklearn.base import BaseEstimator, clone
-from sklearn.utils.validation import check_is_fitted
+from sklearn.utils.validation import check_is_fitted, validate_data
 
 from ._compat import SETTINGS
 from ._digest import model_digest
@@ -59,6 +63,8 @@ class BaseUnlearner(BaseEstimator):
     _cache: Any
     # Counts releases, so that each draws other noise from one seed.
     _release: int
+    # Whether a pipeline holds the raw rows, and so must be the one to delete them.
+    _is_step = False
 
     @property
     def certificate_(self) -> Certificate:
@@ -135,7 +141,7 @@ class BaseUnlearner(BaseEstimator):
         self : object
         """
         with self._lock():
-            self._check_fitted()
+            self._check_in_charge()
             self._commit(self._draft_purge())
         return self
 
@@ -147,6 +153,13 @@ class BaseUnlearner(BaseEstimator):
     def _forget(self, request: Request) -> Guarantee:
         raise NotImplementedError
 
+    def _relearn(self, request: Request) -> Guarantee:
+        return self._forget(request)
+
+    def _read_features(self, X: Any) -> Any:
+        """Validate new features as ``fit`` does, and return what it would store."""
+        return validate_data(self, X, skip_check_array=True)
+
     def _predictive_state(self) -> Any:
         raise NotImplementedError
 
@@ -155,6 +168,10 @@ class BaseUnlearner(BaseEstimator):
 
     def _recompute(self) -> None:
         """Clear rounding traces of deleted rows from exact weights, in ``purge``."""
+
+    def _as_saved(self) -> BaseUnlearner:
+        """Return a copy without whatever else a saved model must not hold."""
+        return self
 
     def _digest(self) -> str:
         return model_digest(self)
@@ -173,7 +190,7 @@ class BaseUnlearner(BaseEstimator):
         with self._lock():
             created = _now()
             check_aligned(X, **kwargs)
-            draft = _copy(self)
+            draft = shallow_copy(self)
             params = self.get_params(deep=False)
             draft.__dict__ = {
                 name: value
@@ -202,6 +219,14 @@ class BaseUnlearner(BaseEstimator):
         if "history_" not in vars(self):
             check_is_fitted(self, "history_")
 
+    def _check_in_charge(self) -> None:
+        self._check_fitted()
+        if self._is_step:
+            raise ValueError(
+                f"This {type(self).__name__} is the last step of a skunlearn Pipeline, "
+                "which holds the raw rows. Call this method on the pipeline."
+            )
+
     def _snapshot(self, params: dict[str, Any]) -> dict[str, Any]:
         """Copy the parameters, which ``set_params`` could change under a request."""
         return {
@@ -212,7 +237,7 @@ class BaseUnlearner(BaseEstimator):
 
     def _as_fitted(self: Self) -> Self:
         """Return a draft that has the parameters that ``fit`` saw."""
-        draft = _copy(self)
+        draft = shallow_copy(self)
         vars(draft).update(self._fit_params)
         return draft
 
@@ -223,7 +248,7 @@ class BaseUnlearner(BaseEstimator):
         self: Self, idx: Any, ids: Any, errors: str, request_id: Any, **extra: Any
     ) -> Self | None:
         """Check a request and work it out. Return None if it is empty."""
-        self._check_fitted()
+        self._check_in_charge()
         if (idx is None) == (ids is None):
             raise ValueError("Give exactly one of idx (positions) and ids.")
         if errors not in ("raise", "ignore"):
@@ -233,16 +258,29 @@ class BaseUnlearner(BaseEstimator):
         return request and self._draft_without(request, request_id, **extra)
 
     def _draft_without(
-        self: Self, request: Request, request_id: Any, **extra: Any
+        self: Self,
+        request: Request,
+        request_id: Any,
+        features: Any = None,
+        **extra: Any,
     ) -> Self:
         created = _now()  # before the work, whose length hints at the path that ran
         draft = self._as_fitted()
         draft._rows = self._rows.without(request)
         draft._release += 1
+        if features is None:
+            guarantee = draft._forget(request, **extra)
+        else:
+            draft._replace_features(features)
+            guarantee = draft._relearn(request)
         n_removed = None if request.positions is None else len(request.positions)
-        draft._certify(draft._forget(request, **extra), n_removed, request_id, created)
+        draft._certify(guarantee, n_removed, request_id, created)
         draft._take_params_from(self)
         return draft
+
+    def _replace_features(self, X: Any) -> None:
+        self._rows = self._rows.with_retained("X", self._read_features(X))
+        self._cache = None
 
     def _draft_purge(self: Self) -> Self:
         draft = self._as_fitted()
@@ -302,10 +340,10 @@ class BaseUnlearner(BaseEstimator):
 
     def __getstate__(self) -> dict[str, Any]:
         with self._lock():
-            state = dict(vars(self), _format=_FORMAT)
+            state = dict(vars(self._as_saved()), _format=_FORMAT)
             if "history_" in state:
                 state["history_"] = [entry.__getstate__() for entry in self.history_]
-                state["_rows"] = self._rows.saved()
+                state["_rows"] = state["_rows"].saved()
                 state["_cache"] = None
         return state
 
@@ -324,7 +362,8 @@ class BaseUnlearner(BaseEstimator):
         vars(self).update(_off_disk(state))
 
 
-def _copy(estimator: Self) -> Self:
+def shallow_copy(estimator: Any) -> Any:
+    """Copy an object's attributes by reference, without saving and loading it."""
     draft = object.__new__(type(estimator))
     draft.__dict__ = vars(estimator).copy()
     return draft

@@ -85,6 +85,9 @@ class NetworkMixin:
             self, X, y, accept_sparse="csr", allow_nd=not is_dense, **options
         )
 
+    def _read_features(self, X: Any) -> Any:
+        return self._validate_rows(X)
+
     def _snapshot(self, params: dict[str, Any]) -> dict[str, Any]:
         # A model that was fitted on one device may serve requests on another.
         kept = {name: value for name, value in params.items() if name != "device"}

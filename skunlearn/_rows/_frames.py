@@ -1,7 +1,7 @@
 """pandas and polars data, held as NumPy columns so that one row can be overwritten.
 
-The index is dropped, since it often holds ids. A categorical type is rebuilt from
-the rows that are taken, since its list of categories would outlive their holders.
+A pandas index is erased like a column, since it often holds ids. A categorical type is
+rebuilt from the rows that are taken, since its list would outlive their holders.
 """
 
 from __future__ import annotations
@@ -109,32 +109,42 @@ def is_frame(values: Any) -> bool:
 class FrameColumn:
     """A frame or a series."""
 
-    def __init__(self, library: str, is_series: bool, fields: list[_Field]) -> None:
+    def __init__(
+        self, library: str, is_series: bool, fields: list[_Field], n_levels: int = 0
+    ) -> None:
         self.library = library
         self.is_series = is_series
         self.fields = fields
+        self.n_levels = n_levels  # of the index, which the first fields hold
 
     @classmethod
     def of(cls, frame: Any) -> FrameColumn:
         is_series = len(frame.shape) == 1
         if is_instance(frame, "pandas", "DataFrame", "Series"):
             columns = [frame] if is_series else [column for _, column in frame.items()]
-            return cls("pandas", is_series, list(map(_from_pandas, columns)))
+            levels = map(frame.index.get_level_values, range(frame.index.nlevels))
+            columns = [level.to_series() for level in levels] + columns
+            fields = list(map(_from_pandas, columns))
+            return cls("pandas", is_series, fields, frame.index.nlevels)
         columns = [frame] if is_series else frame.get_columns()
         return cls("polars", is_series, list(map(_from_polars, columns)))
 
     def take(self, positions: np.ndarray) -> Any:
         convert = _to_pandas if self.library == "pandas" else _to_polars
         columns = [convert(field, positions) for field in self.fields]
-        if self.is_series:
-            return columns[0]
-        if self.library == "pandas":
-            import pandas as pd
+        if self.library == "polars":
+            import polars as pl
 
-            return pd.concat(columns, axis=1)
-        import polars as pl
+            return columns[0] if self.is_series else pl.DataFrame(columns)
+        import pandas as pd
 
-        return pl.DataFrame(columns)
+        levels, columns = columns[: self.n_levels], columns[self.n_levels :]
+        frame = columns[0] if self.is_series else pd.concat(columns, axis=1)
+        is_flat = len(levels) == 1
+        frame.index = (
+            pd.Index(levels[0]) if is_flat else pd.MultiIndex.from_arrays(levels)
+        )
+        return frame
 
     def erase(self, positions: np.ndarray) -> None:
         for field in self.fields:
@@ -154,7 +164,12 @@ class FrameColumn:
             }
             for field in self.fields
         ]
-        return {"type": self.library, "is_series": self.is_series, "fields": fields}
+        return {
+            "type": self.library,
+            "is_series": self.is_series,
+            "fields": fields,
+            "n_levels": self.n_levels,
+        }
 
     @classmethod
     def restore(cls, saved: dict[str, Any], alive: np.ndarray) -> FrameColumn:
@@ -167,4 +182,4 @@ class FrameColumn:
             )
             for field in saved["fields"]
         ]
-        return cls(saved["type"], saved["is_series"], fields)
+        return cls(saved["type"], saved["is_series"], fields, saved["n_levels"])

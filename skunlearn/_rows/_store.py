@@ -37,6 +37,16 @@ def own(values: Any) -> Column:
     return FrameColumn.of(values) if is_frame(values) else ArrayColumn.of(values)
 
 
+def own_spread(values: Any, alive: np.ndarray) -> Any:
+    """Copy data that has only the living rows into a column that has every position."""
+    if alive.sum() != _num_samples(values):
+        raise ValueError("A step changed the number of rows, so positions are lost.")
+    if type(values) is np.ndarray:  # spare the copies
+        return ArrayColumn.restore({"type": "array", "values": values}, alive)
+    saved = own(values).saved(np.arange(alive.sum()))
+    return _COLUMN_TYPES[saved["type"]].restore(saved, alive)
+
+
 def _request(positions: np.ndarray, by_id: bool, n_left: int | None) -> Request | None:
     if len(positions) == n_left:
         raise ValueError(
@@ -125,6 +135,16 @@ class Rows:
     def with_column(self, name: str, values: Any) -> Rows:
         """Add or replace a column, given a value for every position."""
         return self._but(_columns=self._columns | {name: own(values)})
+
+    def with_retained(self, name: str, values: Any) -> Rows:
+        """Add or replace a column, given a value for each retained row."""
+        return self._but(
+            _columns=self._columns | {name: own_spread(values, self.mask())}
+        )
+
+    def dropping(self, name: str) -> Rows:
+        """Leave out a column."""
+        return self._but(_columns={k: v for k, v in self._columns.items() if k != name})
 
     def resolve(self, idx: Any, ids: Any, skip_unknown: bool) -> Request | None:
         """Check a request, and return None if it leaves nothing to do."""

@@ -46,8 +46,8 @@ class ShardedUnlearner(BaseRefitter):
     n_shards : int, default=10
         More shards make a request quicker, and each model weaker.
     min_shard_size : int, default=1
-        A shard with fewer rows has no model, and takes no part in predictions. Raise
-        it for an estimator that needs several rows, such as nearest neighbours.
+        A shard with fewer rows of non-zero weight has no model, and takes no part.
+        Raise it for an estimator that needs several rows, such as nearest neighbours.
     n_jobs : int, default=None
         How many shards are fitted in parallel, on the active joblib backend.
 
@@ -189,17 +189,23 @@ class ShardedUnlearner(BaseRefitter):
                 f"would remain: {error}"
             ) from error
 
+    def _relearn(self, request: Request) -> Guarantee:
+        return self._refit(np.arange(self.n_shards))
+
     def _refit(self, shards: np.ndarray) -> Guarantee:
         retained, shard_of_row = self._rows.mask(), self._rows.storage(_SHARD)
         if is_classifier(self.estimator):
             self.classes_ = narrow(np.unique(self._rows.storage("y")[retained]))
             if len(self.classes_) == 1:
                 raise ValueError("A classifier needs two classes, but y has one class.")
-        sizes = np.bincount(shard_of_row[retained], minlength=self.n_shards)
+        counted = shard_of_row[retained]
+        if "sample_weight" in self._rows:
+            counted = counted[np.ravel(self._rows.retained("sample_weight")) != 0]
+        sizes = np.bincount(counted, minlength=self.n_shards)
         if sizes.max() < self.min_shard_size:
             raise ValueError(
-                f"No shard has min_shard_size={self.min_shard_size} rows: the largest "
-                f"has {sizes.max()}. Use fewer shards."
+                f"No shard has min_shard_size={self.min_shard_size} rows of non-zero "
+                f"weight: the largest has {sizes.max()}."
             )
 
         def arguments(shard: int) -> tuple[Any, Any, dict[str, Any]]:

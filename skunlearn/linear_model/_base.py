@@ -15,7 +15,7 @@ from .._digest import LINEAR, attributes
 from .._random import RANDOM_STATE_CONSTRAINT
 from .._rows import Request, Rows
 from .._solvers.linear.design import Design, Optimum, Reading
-from ..base import BaseUnlearner, Guarantee
+from ..base import BaseUnlearner, Guarantee, shallow_copy
 from ..mechanisms._core_swap import swap_offset
 
 POSITIVE = [Interval(Real, 0, None, closed="neither")]
@@ -58,11 +58,31 @@ class LinearUnlearner(BaseUnlearner):
             self._rescaling = rescaling
         return self._update(request.positions)
 
+    def _relearn(self, request: Request) -> Guarantee:
+        self.coef_ = None  # type: ignore[assignment]
+        return self._forget(request)
+
+    def _read_features(self, X: Any) -> Any:
+        return self._validate_rows(X, "no_validation")
+
+    def _replace_features(self, X: Any) -> None:
+        super()._replace_features(X)
+        self._rescaling = None
+
+    def _as_saved(self) -> LinearUnlearner:
+        if not self._is_step:
+            return self
+        # Features from an old scaler reveal its mean. The pipeline makes them again.
+        saved = shallow_copy(self)
+        saved._rows = self._rows.dropping("X")
+        vars(saved).pop("_rescaling", None)
+        return saved
+
     def _recompute(self) -> None:
         if self.certificate_.kind == "exact":
             self._update(None)
 
-    def _validate_rows(self, X: Any, y: Any, **checks: Any) -> tuple[Any, np.ndarray]:
+    def _validate_rows(self, X: Any, y: Any, **checks: Any) -> Any:
         return validate_data(
             self, X, y, accept_sparse="csr", dtype=[np.float64, np.float32], **checks
         )
@@ -86,8 +106,10 @@ class LinearUnlearner(BaseUnlearner):
             penalty[first:] /= self._rescaling.scale**2
         return penalty
 
-    def _released_weights(self) -> np.ndarray:
-        """Return ``coef_`` and ``intercept_`` as weights on the stored columns."""
+    def _released_weights(self) -> np.ndarray | None:
+        """Return the last release as weights on the stored columns, if it still fits."""
+        if self.coef_ is None:
+            return None
         coef, intercept = np.atleast_2d(self.coef_), self.intercept_
         if self._rescaling is not None:
             intercept = intercept + coef @ self._rescaling.shift

@@ -223,9 +223,9 @@ class LogisticUnlearner(ClassifierMixin, CallbackSupportMixin, LinearUnlearner):
         n_classes = None if leaving is None else len(self.classes_)
         counts, reading, cache = self._follow_classes(leaving)
         loss = loss_for(len(self.classes_))
-        released = None
-        if n_classes == len(self.classes_):
-            released = loss.from_classes(self._released_weights())
+        released = self._released_weights() if n_classes == len(self.classes_) else None
+        if released is not None:
+            released = loss.from_classes(released)
         problem = Problem(self._design(**reading), loss, self._penalty(1 / self.C))
         is_wide = loss.n_logits * len(problem.penalty) > MAX_DENSE_PARAMETERS
         solver: Any = solve_wide if is_wide else solve_narrow

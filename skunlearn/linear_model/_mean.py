@@ -185,7 +185,7 @@ class CoreSwapMean(BaseUnlearner):
         return -float(distances.mean())
 
     def _learn(self, X: Any, sample_weight: Any, sample_ids: Any) -> Guarantee:
-        X = validate_data(self, X, accept_sparse="csr", dtype=[np.float64, np.float32])
+        X = self._read_features(X)
         if sample_weight is not None:
             sample_weight = _check_sample_weight(
                 sample_weight, X, dtype=np.float64, ensure_non_negative=True
@@ -198,6 +198,14 @@ class CoreSwapMean(BaseUnlearner):
         if self._cache is not None:
             self._cache = self._cache.without(_Sums.of(self._rows, request.positions))
         return self._release_mean(anchor=self.location_)
+
+    def _relearn(self, request: Request) -> Guarantee:
+        return self._release_mean(anchor=None)
+
+    def _read_features(self, X: Any) -> Any:
+        return validate_data(
+            self, X, accept_sparse="csr", dtype=[np.float64, np.float32]
+        )
 
     def _recompute(self) -> None:
         if self.certificate_.kind == "exact":

@@ -125,6 +125,11 @@ class BaseSGDUnlearner(NetworkMixin, CallbackSupportMixin, BaseUnlearner):
                 self._update(step_done)
         return self._guarantee()
 
+    def _relearn(self, request: Request) -> Guarantee:
+        self._drop_targets(request)
+        self._start_over("unlearn")
+        return self._guarantee()
+
     def _start_over(self, task: str) -> None:
         self._plan()
         with self._progress(task, self.n_steps_) as step_done:
