@@ -31,6 +31,7 @@ except ImportError:  # scikit-learn before 1.9
 
 
 __all__ = [
+    "SCORING_MODULES",
     "SETTINGS",
     "CallbackSupportMixin",
     "HasMethods",
@@ -48,6 +49,9 @@ __all__ = [
     "progress",
     "validate_params",
 ]
+
+# Where a search calls its scorers, and then refuses a result that is not a number.
+SCORING_MODULES = ("sklearn.metrics._scorer", "sklearn.model_selection._validation")
 
 # Private attributes in which scikit-learn keeps an estimator's set-up, not its fit.
 SETTINGS = frozenset(
