@@ -1,0 +1,92 @@
+"""How a budget is split between mechanisms. It depends on public numbers alone."""
+
+import math
+from dataclasses import dataclass
+
+from ...accounting import NoiseRecord, calibrate_noise
+
+# The most that a row's error counts for. Most wrongly classified rows reach it, which
+# gives more signal for the same noise than an error of up to 1 does.
+ERROR_CAP = 0.25
+
+# Shares of the budget, in squared inverse multipliers, for each 1 that the steps get.
+_ROW_NORM_SHARE = 0.01
+_CENSUS_SHARE = 0.05
+# The histogram's part of the steps' budget, at the first and at the last step. Late
+# gradients move the weights little, while late counts decide whether the bound is met.
+_HISTOGRAM_SHARES = (0.15, 0.55)
+
+_BATCH_SIZE = 2048
+_MOST_SAMPLING_RATE = 0.25
+_STEP_RANGE = (300, 3000)
+_EPOCHS = 5
+
+
+@dataclass(frozen=True)
+class Plan:
+    """The mechanisms of one training run, by name, with calibrated noise."""
+
+    n_units: int
+    histogram_noise: str
+    noise: dict[str, NoiseRecord]
+
+    @property
+    def sampling_rate(self) -> float:
+        return self.noise["steps"].sampling_rate
+
+    @property
+    def n_steps(self) -> int:
+        return self.noise["steps"].count
+
+    def step_multipliers(self, step: int) -> tuple[float, float]:
+        """Return the noise multipliers of a step's gradient and of its histogram."""
+        joint = self.noise["steps"].multiplier
+        if self.histogram_noise == "laplace":
+            return joint, self.noise["histograms"].multiplier
+        # One Gaussian mechanism: the two inverse squares add up to that of `joint`.
+        first, last = _HISTOGRAM_SHARES
+        share = first + (last - first) * step / self.n_steps
+        return joint / math.sqrt(1.0 - share), joint / math.sqrt(share)
+
+    def count_variance(self, multiplier: float) -> float:
+        """Return the variance of a histogram's entry under this multiplier."""
+        return multiplier**2 * (2.0 if self.histogram_noise == "laplace" else 1.0)
+
+
+def make_plan(
+    n_units: int,
+    epsilon: float,
+    delta: float,
+    *,
+    batch_size: int | None,
+    n_steps: int | None,
+    histogram_noise: str,
+    is_constrained: bool,
+    needs_row_norm: bool,
+) -> Plan:
+    """Choose what is not given, and calibrate the noise."""
+    if batch_size is None:
+        rate = min(_BATCH_SIZE / n_units, _MOST_SAMPLING_RATE)
+    else:
+        rate = min(batch_size / n_units, 1.0)
+    if n_steps is None:
+        n_steps = min(max(round(_EPOCHS / rate), _STEP_RANGE[0]), _STEP_RANGE[1])
+
+    def once(distribution: str, share: float) -> NoiseRecord:
+        # In the central limit, the steps are one mechanism with this much less noise.
+        return NoiseRecord(distribution, 1.0 / (rate * math.sqrt(n_steps * share)))
+
+    def repeated(distribution: str, share: float) -> NoiseRecord:
+        return NoiseRecord(distribution, 1.0 / math.sqrt(share), rate, n_steps)
+
+    wanted = {"steps": repeated("gaussian", 1.0)}
+    if is_constrained and histogram_noise == "laplace":
+        share = sum(_HISTOGRAM_SHARES) / 2
+        wanted["steps"] = repeated("gaussian", 1.0 - share)
+        wanted["histograms"] = repeated("laplace", share)
+    if needs_row_norm:
+        wanted["row norm"] = once("gaussian", _ROW_NORM_SHARE)
+    if is_constrained:
+        wanted["census"] = once(histogram_noise, _CENSUS_SHARE)
+    records = calibrate_noise(wanted.values(), epsilon, delta)
+    return Plan(n_units, histogram_noise, dict(zip(wanted, records, strict=True)))

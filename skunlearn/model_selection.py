@@ -1,0 +1,417 @@
+"""Searching over privacy budgets: what a search spends, and which model to keep."""
+
+import math
+import warnings
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from numbers import Real
+from typing import Any
+
+import numpy as np
+from sklearn import model_selection as stock
+from sklearn.base import clone
+from sklearn.compose import ColumnTransformer
+from sklearn.pipeline import FeatureUnion, Pipeline
+from sklearn.utils.validation import check_is_fitted
+
+from .accounting import NoiseRecord, epsilon_spent
+from .constraints import ConstraintWarning
+
+__all__ = ["PrivacySpent", "best_within_gap", "privacy_spent", "smallest_epsilon"]
+
+_ROW_WISE = (
+    "Binarizer",
+    "FeatureHasher",
+    "FrozenEstimator",
+    "FunctionTransformer",
+    "HashingVectorizer",
+    "Normalizer",
+    "PolynomialFeatures",
+)
+_SCORES = (
+    "The validation scores are not private: they are exact. Nor is whatever was chosen "
+    "by them, such as best_params_."
+)
+_FOLDS = "Adding or removing one unit leaves every other in the same folds."
+_SEEDED = (
+    "The fits have a random_state. Whoever knows it can subtract the noise, and clones "
+    "share their noise, which this total takes to be independent."
+)
+
+
+@dataclass(frozen=True)
+class PrivacySpent:
+    """The budget of many fits together, from :func:`privacy_spent`.
+
+    Attributes
+    ----------
+    epsilon, delta : float
+        The guarantee for someone who sees every fitted model.
+    unit : {"row", "id"}
+        What it protects.
+    n_fits : int
+        The number of fits of the whole estimator, the final one included.
+    assumptions : tuple of str
+        What is taken on trust, beyond each fit's own assumptions.
+    not_covered : tuple of str
+        What depends on the rows without any privacy.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from skunlearn import PrivateScaler
+    >>> spent = privacy_spent(PrivateScaler((0, 1)).fit(np.eye(2).repeat(500, axis=0)))
+    >>> round(spent.epsilon, 1), spent.delta, spent.n_fits
+    (1.0, 1e-05, 1)
+    """
+
+    epsilon: float
+    delta: float
+    unit: str
+    n_fits: int
+    assumptions: tuple[str, ...]
+    not_covered: tuple[str, ...]
+
+
+def privacy_spent(search: Any) -> PrivacySpent:
+    """Add up the privacy budget of every fit in a search.
+
+    The total is worked out from the search's own record of its candidates and folds,
+    so it does not depend on ``n_jobs``. It does not cover the validation scores, which
+    are exact.
+
+    Fits whose noise follows from their parameters and their number of rows are
+    composed tightly, at the smallest of their deltas. The others add their epsilon and
+    their delta in full. Those are the folds of a search with no refit, with halving or
+    with a splitter that reads groups, and of a classifier with ``privacy_unit="id"``,
+    Laplace histograms or rewinding.
+
+    Parameters
+    ----------
+    search : estimator
+        A fitted search, whose estimator may be a pipeline of private steps. A fitted
+        pipeline or estimator counts as one fit.
+
+    Returns
+    -------
+    PrivacySpent
+        Its epsilon is infinite if some candidate's last step is not private. An earlier
+        step that is not private is named in ``not_covered``, with a warning.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import make_classification
+    >>> from sklearn.model_selection import GridSearchCV
+    >>> from skunlearn import RateConstrainedDPClassifier
+    >>> model = RateConstrainedDPClassifier(constraints=None, max_steps=50)
+    >>> search = GridSearchCV(model, {"max_steps": [50, 100]}, cv=3)
+    >>> spent = privacy_spent(search.fit(*make_classification(1000, random_state=0)))
+    >>> spent.n_fits, round(spent.epsilon)
+    (7, 3)
+    """
+    check_is_fitted(search)
+    ledger, is_search = _Ledger(), hasattr(search, "cv_results_")
+    final = getattr(search, "best_estimator_", None) if is_search else search
+    n_rows = None if final is None else ledger.add_fitted(final)
+    if is_search:
+        sizes = _training_sizes(search, n_rows)
+        for params in search.cv_results_["params"]:
+            candidate = clone(search.estimator).set_params(**clone(params, safe=False))
+            for size in sizes:
+                ledger.add_planned(candidate, size)
+    if len(ledger.units) > 1:
+        raise ValueError(
+            "Some fits protect rows and others ids. Give every private step the same "
+            "privacy_unit."
+        )
+    if ledger.exposed:
+        warnings.warn(
+            f"The total does not cover these steps, which learn from the rows without "
+            f"privacy: {', '.join(ledger.exposed)}.",
+            stacklevel=2,
+        )
+    return PrivacySpent(
+        *ledger.total(),
+        unit=next(iter(ledger.units), "row"),
+        n_fits=ledger.n_fits,
+        assumptions=(_FOLDS,) * is_search,
+        not_covered=(_SCORES,) * is_search + tuple(ledger.not_covered),
+    )
+
+
+class _Ledger:
+    """The mechanisms of many fits, and the budgets of those whose noise is unknown."""
+
+    def __init__(self) -> None:
+        self.n_fits = 0
+        self.units: set[str] = set()
+        self.exposed: dict[str, None] = {}
+        self.not_covered: dict[str, None] = {}
+        self._noise: list[NoiseRecord] = []
+        self._noise_delta = 1.0
+        self._epsilon = self._delta = 0.0
+
+    def add_fitted(self, model: Any) -> int | None:
+        """Count a fitted model, and return how many rows it was given, if known."""
+        n_rows = None
+        for step in self._private_steps(model, fitted=True):
+            latest = step.certificate_
+            self._add(step, latest.noise if latest.kind == "private" else None)
+            # A pipeline that refitted this step replaced its certificates.
+            n_earlier = vars(step).get("_first_release", 0)
+            for _ in range(n_earlier):
+                self._add(step, None)
+            if not n_earlier:
+                n_rows = step.history_[0].n_retained
+        return n_rows
+
+    def add_planned(self, model: Any, n_rows: int | None) -> None:
+        """Count one fit of an unfitted model."""
+        if any(hasattr(step, "fit_resample") for step in _steps(model, fitted=False)):
+            n_rows = None
+        for step in self._private_steps(model, fitted=False):
+            try:
+                step._validate_params()
+            except ValueError:
+                continue  # this fit failed before it read a row
+            plan = getattr(step, "_planned_noise", lambda n_rows: None)
+            self._add(step, plan(n_rows))
+
+    def total(self) -> tuple[float, float]:
+        epsilon, delta = self._epsilon, self._delta
+        if self._noise:
+            epsilon += epsilon_spent(self._noise, self._noise_delta)
+            delta += self._noise_delta
+        return float(epsilon), float(min(delta, 1.0))
+
+    def _add(self, step: Any, noise: Any) -> None:
+        self.units.add(step.privacy_unit)
+        if step.random_state is not None:
+            self.not_covered[_SEEDED] = None
+        if noise:
+            self._noise += noise
+            self._noise_delta = min(self._noise_delta, step.delta)
+        else:
+            self._epsilon += step.epsilon
+            self._delta += step.delta
+
+    def _private_steps(self, model: Any, fitted: bool) -> Iterator[Any]:
+        self.n_fits += 1
+        is_protected = False
+        for step in _steps(model, fitted):
+            name = type(step).__name__
+            if fitted and hasattr(type(step), "_as_fitted"):
+                step = step._as_fitted()
+            if hasattr(type(step), "_planned_noise"):
+                is_protected = True
+                yield step
+            elif getattr(step, "certify", None) == "prefix":
+                is_protected = True
+                self.not_covered[
+                    f"The last steps of {name}: only its checkpoint is private."
+                ] = None
+                yield step
+            elif _is_row_wise(step):
+                continue
+            elif hasattr(step, "predict") or not hasattr(step, "transform"):
+                self._epsilon = math.inf
+                self.not_covered[f"{name} is not private."] = None
+            else:
+                self.exposed[name] = None
+                self.not_covered[f"{name} learns from the rows without privacy."] = None
+        if not is_protected:
+            self._epsilon = math.inf
+
+
+def _steps(model: Any, fitted: bool) -> Iterator[Any]:
+    """Yield the estimators inside any nesting of pipelines and unions."""
+    if isinstance(model, Pipeline):
+        parts = [step for _, step in model.steps]
+    elif isinstance(model, FeatureUnion):
+        parts = [step for _, step in model.transformer_list]
+    elif isinstance(model, ColumnTransformer):
+        listed = model.transformers_ if fitted else model.transformers
+        # A step that was given no columns is left unfitted.
+        parts = [
+            step for _, step, columns in listed if not (fitted and _is_empty(columns))
+        ]
+        parts += [] if fitted else [model.remainder]
+    else:
+        if model is not None and not isinstance(model, str):
+            yield model
+        return
+    for part in parts:
+        yield from _steps(part, fitted)
+
+
+def _is_empty(columns: Any) -> bool:
+    if isinstance(columns, str | slice) or np.isscalar(columns):
+        return False
+    return all(isinstance(c, bool | np.bool_) and not c for c in columns)
+
+
+def _is_row_wise(step: Any) -> bool:
+    name = type(step).__name__
+    if not type(step).__module__.startswith("sklearn."):
+        return False
+    if name in ("OneHotEncoder", "OrdinalEncoder"):
+        counts = step.min_frequency is not None or step.max_categories is not None
+        return not isinstance(step.categories, str) and not counts
+    return name in _ROW_WISE
+
+
+def _training_sizes(search: Any, n_rows: int | None) -> list[int | None]:
+    """Return each fold's number of training rows, or None where it is unknown."""
+    cv, n_splits = stock.check_cv(search.cv), search.n_splits_
+    if n_rows is not None and not hasattr(search, "n_resources_"):
+        if type(cv) in _EQUAL_FOLDS:
+            repeats = getattr(cv, "n_repeats", 1)
+            n_folds = n_splits // repeats
+            tests = [len(range(fold, n_rows, n_folds)) for fold in range(n_folds)]
+            return [n_rows - size for size in tests] * repeats
+        if type(cv) in _BLIND_SPLITTERS:
+            blank = np.zeros(n_rows)
+            return [len(train) for train, _ in cv.split(blank, blank)]
+    return [None] * n_splits
+
+
+# Splitters whose training sets have sizes that follow from the number of rows.
+_EQUAL_FOLDS = (
+    stock.KFold,
+    stock.RepeatedKFold,
+    stock.RepeatedStratifiedKFold,
+    stock.StratifiedKFold,
+)
+_BLIND_SPLITTERS = (stock.PredefinedSplit, stock.ShuffleSplit, stock.TimeSeriesSplit)
+
+
+def best_within_gap(
+    max_gap: float, *, score: str = "accuracy", gap: str = "gap"
+) -> Callable[[dict], int]:
+    """Make a ``refit`` rule: the best score among candidates whose gap is small enough.
+
+    If no candidate's is, it warns and takes the smallest gap.
+
+    Parameters
+    ----------
+    max_gap : float
+        The largest mean validation gap to accept.
+    score : str, default="accuracy"
+        The key, in the search's ``scoring``, of the score to maximise.
+    gap : str, default="gap"
+        The key of a scorer from :func:`skunlearn.metrics.make_gap_scorer`.
+
+    Returns
+    -------
+    callable
+        For the ``refit`` of a search.
+
+    Examples
+    --------
+    >>> results = {"mean_test_accuracy": [0.9, 0.8], "mean_test_gap": [-0.2, -0.04]}
+    >>> best_within_gap(0.05)(results)
+    1
+    """
+    _check_number(max_gap, "max_gap")
+    return partial(_best_within_gap, max_gap=max_gap, score=score, gap=gap)
+
+
+def smallest_epsilon(
+    tolerance: float = 0.01,
+    *,
+    score: str | None = None,
+    max_gap: float | None = None,
+    gap: str = "gap",
+) -> Callable[[dict], int]:
+    """Make a ``refit`` rule: the smallest epsilon whose score is nearly the best.
+
+    Where the epsilons of several pipeline steps are searched, their sum counts. Ties
+    go to the better score.
+
+    Parameters
+    ----------
+    tolerance : float, default=0.01
+        How far below the best mean validation score a candidate may be.
+    score : str, default=None
+        The score's key in the search's ``scoring``. By default the only score, or else
+        "accuracy".
+    max_gap : float, default=None
+        Consider only candidates within this gap, as :func:`best_within_gap` does.
+    gap : str, default="gap"
+        The key of the gap's scorer.
+
+    Returns
+    -------
+    callable
+        For the ``refit`` of a search.
+
+    Examples
+    --------
+    >>> results = {
+    ...     "params": [{"epsilon": 0.1}, {"epsilon": 1}, {"epsilon": 10}],
+    ...     "mean_test_score": [0.80, 0.845, 0.85],
+    ... }
+    >>> smallest_epsilon(tolerance=0.01)(results)
+    1
+    """
+    _check_number(tolerance, "tolerance", least=0.0)
+    if max_gap is not None:
+        _check_number(max_gap, "max_gap")
+    return partial(
+        _smallest_epsilon, tolerance=tolerance, score=score, max_gap=max_gap, gap=gap
+    )
+
+
+def _best_within_gap(results: dict, *, max_gap: float, score: str, gap: str) -> int:
+    return int(_eligible_scores(results, score, max_gap, gap).argmax())
+
+
+def _smallest_epsilon(
+    results: dict, *, tolerance: float, score: Any, max_gap: Any, gap: str
+) -> int:
+    score = score or ("score" if "mean_test_score" in results else "accuracy")
+    scores = _eligible_scores(results, score, max_gap, gap)
+    budgets = [
+        [value for name, value in params.items() if name.split("__")[-1] == "epsilon"]
+        for params in results["params"]
+    ]
+    if not all(budgets):
+        raise ValueError("smallest_epsilon needs an epsilon in every candidate's grid.")
+    close = np.flatnonzero(scores >= scores.max() - tolerance)
+    return int(min(close, key=lambda index: (sum(budgets[index]), -scores[index])))
+
+
+def _eligible_scores(results: dict, score: str, max_gap: Any, gap: str) -> np.ndarray:
+    """Return the mean scores, with -inf for candidates that failed or are ruled out."""
+    scores = _means(results, score)
+    if max_gap is None:
+        return scores
+    gaps = np.where(np.isfinite(scores), -_means(results, gap), np.inf)
+    if gaps.min() > max_gap:
+        warnings.warn(
+            f"No candidate has a gap within {max_gap}. Taking the smallest, "
+            f"{gaps.min():.3f}.",
+            ConstraintWarning,
+            stacklevel=2,
+        )
+    return np.where(gaps <= max(max_gap, gaps.min()), scores, -np.inf)
+
+
+def _means(results: dict, name: str) -> np.ndarray:
+    prefix = "mean_test_"
+    if prefix + name not in results:
+        known = [key.removeprefix(prefix) for key in results if key.startswith(prefix)]
+        raise ValueError(f"The search has no score named {name!r}, only {known}.")
+    means = np.asarray(results[prefix + name], dtype=float)
+    if np.isnan(means).all():
+        raise ValueError(
+            f"Every candidate failed to get a {name!r} score. Search with "
+            "error_score='raise' to see why."
+        )
+    return np.where(np.isnan(means), -np.inf, means)
+
+
+def _check_number(value: Any, name: str, least: float = -math.inf) -> None:
+    if not (isinstance(value, Real) and value >= least):
+        raise ValueError(f"{name} must be a number of at least {least}, got {value!r}.")

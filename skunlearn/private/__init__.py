@@ -1,0 +1,6 @@
+"""Estimators that are differentially private for every row."""
+
+from ._classifier import RateConstrainedDPClassifier
+from ._scaler import PrivateScaler
+
+__all__ = ["PrivateScaler", "RateConstrainedDPClassifier"]

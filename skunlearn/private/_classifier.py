@@ -1,0 +1,397 @@
+"""Private training under rate constraints."""
+
+import math
+from numbers import Real
+from typing import Any
+
+import numpy as np
+from sklearn.base import ClassifierMixin
+
+from .._compat import CallbackSupportMixin, Interval, StrOptions, _fit_context, progress
+from .._models.losses import n_logits
+from .._models.mixins import NETWORK_CONSTRAINTS, NetworkClassifierMixin, encode_labels
+from .._random import RANDOM_STATE_CONSTRAINT
+from .._rows import Request, Rows, Tally, narrow
+from .._solvers.descent_ascent.plan import Plan, make_plan
+from .._solvers.descent_ascent.queries import PrivateQueries
+from .._solvers.descent_ascent.system import RateSystem
+from .._solvers.descent_ascent.training import choose_settings, train
+from ..accounting import NoiseRecord, epsilon_spent
+from ..base import BaseUnlearner, Guarantee, Self
+from ..constraints import RateConstraint, _Constraint, _resolve
+from . import _findings
+from ._common import (
+    AUTO,
+    COUNT,
+    EPSILON,
+    POSITIVE,
+    owners_of,
+    private_guarantee,
+    unchanged_guarantee,
+)
+from ._groups import encode_groups
+
+_PROGRESS_REPORTS = 100
+_MODULE_LEARNING_RATE = 0.01
+_MODULE_BATCH_SIZE = 256
+
+
+class RateConstrainedDPClassifier(
+    NetworkClassifierMixin, ClassifierMixin, CallbackSupportMixin, BaseUnlearner
+):
+    """A differentially private classifier whose prediction rates meet given bounds.
+
+    One budget covers the features, the labels and the sensitive features. Training is
+    RaCO-DP [1]_: private gradient descent on the weights, and ascent on the
+    constraints' multipliers from a noisy histogram of the predictions. Prediction
+    needs no sensitive features.
+
+    The model is already close to one trained without any given row, so by default it
+    keeps no rows and ``unlearn`` leaves the weights as they are.
+
+    Parameters
+    ----------
+    epsilon : float, default=1.0
+        The privacy budget of one fit. ``numpy.inf`` trains without noise.
+    delta : float, default=1e-5
+        The probability with which that bound may fail. Keep it below 1 / n_samples.
+    constraints : str, constraint, list of them or None, default="demographic_parity"
+        One of "demographic_parity", "equalized_odds", "equal_opportunity",
+        "false_negative_rate" and "false_positive_rate", or objects from
+        :mod:`skunlearn.constraints`. None is plain DP-SGD.
+    bound : float, default=0.05
+        The bound of each constraint that has none of its own. For the first three it
+        is the gap between the highest and the lowest group, as fairlearn reports it.
+    hidden_layer_sizes : sequence of int, default=()
+        The widths of a network's hidden layers. With none, the model is linear.
+    activation : {"relu", "tanh", "logistic", "identity"}, default="relu"
+        The hidden layers' activation.
+    module : callable, default=None
+        A factory of ``torch.nn.Module`` objects, to train in place of a dense network.
+        Batch normalisation is refused.
+    device : str, default="cpu"
+        The PyTorch device on which ``module`` runs.
+    histogram_noise : {"gaussian", "laplace"}, default="gaussian"
+        Laplace noise, as in the paper, needs a second batch at each step.
+    classes : array-like, default=None
+        The possible labels. By default they are read from ``y`` and taken to be
+        public, so a label that one person has would show.
+    groups : array-like, default=None
+        The possible groups, as tuples if there are several sensitive columns. By
+        default they are read from the data and taken to be public.
+    privacy_unit : {"row", "id"}, default="row"
+        Protect each row, or all rows of each of ``sample_ids`` together. With "id",
+        every id also has the same weight in a rate, however many rows it has.
+    keep_data : bool, default=False
+        Whether to keep the rows, so that ``unlearn`` can retrain without some. Only
+        ``export()`` is then private, and each request spends the budget again.
+    max_steps : int or "auto", default="auto"
+        The number of steps, all of which run. "auto" is 300, or five passes over the
+        rows if that is more, up to 3,000.
+    batch_size : int or "auto", default="auto"
+        The expected number of rows, or of ids, in a Poisson batch. "auto" is 2,048
+        (256 for a ``module``), or a quarter of them if that is less.
+    learning_rate : float or "auto", default="auto"
+        The peak step size of Adam. "auto" follows from the noise and from a private
+        estimate of the rows' typical length.
+    clip_norm : float or "auto", default="auto"
+        The most that one unit adds to the gradient. "auto" is a quarter of the rows'
+        typical length, or 1 for a ``module``.
+    random_state : int, Generator, RandomState or None, default=None
+        Leave it at None for a model that you release: whoever knows a seed can
+        subtract the noise.
+
+    Attributes
+    ----------
+    classes_ : ndarray of shape (n_classes,)
+        The labels.
+    groups_ : list
+        The groups. It is ``[None]`` if there were no sensitive features.
+    constraint_report_ : list of dict
+        For each constraint: its name under ``"constraint"``, its ``"bound"``, its
+        privately estimated ``"value"`` on the training rows, that estimate's
+        ``"standard_error"``, the ``"ignored_groups"`` that were too small to steer by
+        or to count, and a ``"status"``: "enforced", "missed", "too small" or "idle".
+    coef_, intercept_ : ndarray
+        The weights of a linear model.
+    coefs_, intercepts_ : list of ndarray
+        The weights of each layer.
+    n_steps_ : int
+        The number of steps that ran.
+    learning_rate_, clip_norm_ : float
+        The values that were used.
+    certificate_ : Certificate
+        The guarantee of the latest fit or request.
+    history_ : list of Certificate
+        All certificates since ``fit``.
+    n_samples_retained_ : int or None
+        The number of rows left. None once a model without ids was asked to forget one.
+    n_features_in_ : int
+        The number of features.
+    feature_names_in_ : ndarray of shape (n_features_in_,)
+        Their names, if ``X`` had string column names.
+
+    See Also
+    --------
+    PrivateScaler : Standardises features without voiding the guarantee.
+    skunlearn.model_selection.privacy_spent : The budget of a whole search.
+
+    References
+    ----------
+    .. [1] Yaghini, Cebere, Menart, Bellet and Papernot (2025). Private
+       Rate-Constrained Optimization with Applications to Fair Learning.
+       arXiv:2505.22703.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from skunlearn import RateConstrainedDPClassifier
+    >>> rng = np.random.default_rng(0)
+    >>> group, skill = rng.integers(2, size=8000), rng.normal(size=8000)
+    >>> X, y = np.column_stack([group, skill]), skill + group > 1
+    >>> model = RateConstrainedDPClassifier(epsilon=1.0, bound=0.05, random_state=0)
+    >>> chosen = model.fit(X, y, sensitive_features=group).predict(X)
+    >>> print(f"{y[group == 1].mean() - y[group == 0].mean():.1f}")
+    0.3
+    >>> print(abs(chosen[group == 1].mean() - chosen[group == 0].mean()) < 0.06)
+    True
+    >>> model.unlearn([3, 17]).certificate_.kind
+    'private'
+    """
+
+    __metadata_request__fit = {"sample_ids": True, "sensitive_features": True}
+
+    _parameter_constraints: dict[str, list[Any]] = {
+        **NETWORK_CONSTRAINTS,
+        "epsilon": [EPSILON],
+        "delta": [Interval(Real, 0, 1, closed="neither")],
+        "constraints": [str, list, tuple, _Constraint, RateConstraint, None],
+        "bound": [Interval(Real, 0, 1, closed="both")],
+        "histogram_noise": [StrOptions({"gaussian", "laplace"})],
+        "classes": ["array-like", None],
+        "groups": ["array-like", None],
+        "privacy_unit": [StrOptions({"row", "id"})],
+        "keep_data": ["boolean"],
+        "max_steps": [AUTO, COUNT],
+        "batch_size": [AUTO, COUNT],
+        "learning_rate": [AUTO, POSITIVE],
+        "clip_norm": [AUTO, POSITIVE],
+        "random_state": RANDOM_STATE_CONSTRAINT,
+    }
+
+    def __init__(
+        self,
+        epsilon: float = 1.0,
+        *,
+        delta: float = 1e-5,
+        constraints: Any = "demographic_parity",
+        bound: float = 0.05,
+        hidden_layer_sizes: Any = (),
+        activation: str = "relu",
+        module: Any = None,
+        device: str = "cpu",
+        histogram_noise: str = "gaussian",
+        classes: Any = None,
+        groups: Any = None,
+        privacy_unit: str = "row",
+        keep_data: bool = False,
+        max_steps: int | str = "auto",
+        batch_size: int | str = "auto",
+        learning_rate: float | str = "auto",
+        clip_norm: float | str = "auto",
+        random_state: Any = None,
+    ) -> None:
+        self.epsilon = epsilon
+        self.delta = delta
+        self.constraints = constraints
+        self.bound = bound
+        self.hidden_layer_sizes = hidden_layer_sizes
+        self.activation = activation
+        self.module = module
+        self.device = device
+        self.histogram_noise = histogram_noise
+        self.classes = classes
+        self.groups = groups
+        self.privacy_unit = privacy_unit
+        self.keep_data = keep_data
+        self.max_steps = max_steps
+        self.batch_size = batch_size
+        self.learning_rate = learning_rate
+        self.clip_norm = clip_norm
+        self.random_state = random_state
+
+    @_fit_context(prefer_skip_nested_validation=True)
+    def fit(
+        self: Self,
+        X: Any,
+        y: Any,
+        sensitive_features: Any = None,
+        sample_ids: Any = None,
+    ) -> Self:
+        """Train the model, and issue a certificate.
+
+        Parameters
+        ----------
+        X : {array-like, sparse matrix} of shape (n_samples, n_features)
+            The rows, best scaled to about 1 without looking at them, or by
+            :class:`PrivateScaler`. With ``module``, each row may have any shape.
+        y : array-like of shape (n_samples,)
+            The labels.
+        sensitive_features : array-like of shape (n_samples,) or \
+                (n_samples, n_columns), default=None
+            Each row's group. With several columns, each combination is a group.
+        sample_ids : array-like of shape (n_samples,), default=None
+            A string or integer for each row, which ``privacy_unit="id"`` needs. They
+            are stored only with ``keep_data=True``.
+
+        Returns
+        -------
+        self : object
+            The fitted estimator.
+        """
+        return self._fit_afresh(
+            X, y, sensitive_features=sensitive_features, sample_ids=sample_ids
+        )
+
+    def _learn(
+        self, X: Any, y: Any, sensitive_features: Any, sample_ids: Any
+    ) -> Guarantee:
+        X, y = self._validate_rows(X, y)
+        self.classes_, labels = encode_labels(y, self.classes)
+        self._has_groups = sensitive_features is not None
+        if self._has_groups:
+            self.groups_, groups = encode_groups(
+                sensitive_features, len(y), self.groups
+            )
+        else:
+            self.groups_, groups = [None], np.zeros(len(y), dtype=np.intp)
+        owners = owners_of(sample_ids, len(y), self.privacy_unit)
+        if self.keep_data:
+            self._rows = Rows({"X": X, "y": labels, "group": groups}, sample_ids)
+        else:
+            self._rows = Tally(len(y))
+        return self._guarantee(self._train("fit", X, labels, groups, owners))
+
+    def _forget(self, request: Request) -> Guarantee:
+        if not self.keep_data:
+            return unchanged_guarantee(self, request)
+        positions = self._rows.positions()
+        if self.classes is None:
+            present = self._drop_unused("y", len(self.classes_))
+            if present.sum() < 2:
+                raise ValueError(
+                    "This request would leave only one class, and no classifier can "
+                    "be fitted on one. Declare `classes` in fit to allow it."
+                )
+            self.classes_ = narrow(self.classes_[present])
+        if self.groups is None:
+            present = self._drop_unused("group", len(self.groups_))
+            self.groups_ = [self.groups_[code] for code in np.flatnonzero(present)]
+        X, labels, groups = (self._rows.take(c, positions) for c in ("X", "y", "group"))
+        owners = owners_of(self._rows.ids(positions), len(positions), self.privacy_unit)
+        return self._guarantee(self._train("unlearn", X, labels, groups, owners))
+
+    def _drop_unused(self, column: str, n_codes: int) -> np.ndarray:
+        """Close the gaps in a column of codes, and return which codes are in use."""
+        present = np.bincount(self._rows.retained(column), minlength=n_codes) > 0
+        if not present.all():
+            codes = (np.cumsum(present) - 1)[self._rows.storage(column)]
+            self._rows = self._rows.with_column(column, codes * self._rows.mask())
+        return present
+
+    def _train(
+        self, task: str, X: Any, labels: np.ndarray, groups: np.ndarray, owners: Any
+    ) -> Plan:
+        constraints, classes = _resolve(self.constraints), self.classes_.tolist()
+        system = RateSystem(constraints, self.bound, self.groups_, classes)
+        _findings.warn_of_idle(constraints, self.groups_, self._has_groups)
+        n_units = len(labels) if owners is None else int(owners.max()) + 1
+        plan = self._plan(n_units, self.histogram_noise if len(system) else "gaussian")
+        rng = self._generator("model")
+        model = self._new_model(n_logits(len(classes)), rng, private=True)
+        weights = model.initial_weights(rng)
+        cells, rng = groups * len(classes) + labels, self._generator()
+        queries = PrivateQueries(model, X, cells, owners, system, plan, rng)
+        n_reports = min(plan.n_steps, _PROGRESS_REPORTS)
+        # A floating-point warning about one row would tell of that row.
+        with progress(self, task, n_reports) as report, np.errstate(all="ignore"):
+            settings = choose_settings(
+                queries, plan, X.shape[1], len(weights), *self._rate_and_norm()
+            )
+            measured = train(
+                queries, weights, system, plan, settings, report, n_reports
+            )
+        if not np.isfinite(weights).all():
+            raise ValueError("Training diverged. Lower learning_rate or clip_norm.")
+        self._set_weights(model, weights)
+        self.n_steps_ = plan.n_steps
+        self.learning_rate_ = float(settings.learning_rate)
+        self.clip_norm_ = float(settings.clip_norm)
+        if settings.looks_unscaled:
+            _findings.warn_of_scale()
+        self.constraint_report_ = _findings.report(
+            constraints, self.bound, self.groups_, system, measured
+        )
+        return plan
+
+    def _rate_and_norm(self) -> tuple[float | None, float | None]:
+        """Return the learning rate and the clipping norm, or None to estimate each."""
+        rate, norm = _given(self.learning_rate), _given(self.clip_norm)
+        if self.module is None:
+            return rate, norm
+        # The length of its input says nothing of a module's gradients.
+        return rate or _MODULE_LEARNING_RATE, norm or 1.0
+
+    def _plan(self, n_units: int, histogram_noise: str) -> Plan:
+        batch_size = _given(self.batch_size)
+        if batch_size is None and self.module is not None:
+            batch_size = min(_MODULE_BATCH_SIZE, math.ceil(n_units / 4))
+        return make_plan(
+            n_units,
+            self.epsilon,
+            self.delta,
+            batch_size=batch_size,
+            n_steps=_given(self.max_steps),
+            histogram_noise=histogram_noise,
+            is_constrained=bool(_resolve(self.constraints)),
+            needs_row_norm=None in self._rate_and_norm(),
+        )
+
+    def _planned_noise(self, n_rows: int | None) -> tuple[NoiseRecord, ...] | None:
+        """Return the records of a fit on so many rows, if they follow from that."""
+        by_laplace = self.histogram_noise == "laplace"  # unless constraints are idle
+        if n_rows is None or self.privacy_unit == "id" or by_laplace:
+            return None
+        return tuple(self._plan(n_rows, "gaussian").noise.values())
+
+    def _guarantee(self, plan: Plan) -> Guarantee:
+        is_steered = any(entry["status"] != "idle" for entry in self.constraint_report_)
+        mechanism = "descent-ascent (RaCO-DP)" if is_steered else "DP-SGD"
+        noise, epsilon = tuple(plan.noise.values()), self.epsilon
+        assumptions = list(self._model_assumptions())
+        if self.classes is None:
+            assumptions.append("The set of labels is public: it was read from y.")
+        if self.groups is None and self._has_groups:
+            assumptions.append(
+                "The set of groups is public: it was read from sensitive_features."
+            )
+        if self.keep_data and epsilon == math.inf:
+            return Guarantee(
+                kind="exact",
+                mechanism="training afresh on the retained rows, without noise",
+                assumptions=self._model_assumptions(),
+            )
+        if self.history_:
+            noise = (*self.history_[-1].noise, *noise)
+            epsilon = max(epsilon, epsilon_spent(noise, self.delta))
+            mechanism += (
+                ", afresh on the retained rows. Deleted rows have no part in this "
+                "model, and epsilon is the total of all releases for those that remain"
+            )
+        return private_guarantee(
+            self, mechanism, epsilon, noise, assumptions, keeps_rows=self.keep_data
+        )
+
+
+def _given(value: Any) -> Any:
+    return None if isinstance(value, str) else value

@@ -1,0 +1,123 @@
+"""The constraint report and its warnings. Only public and noisy numbers come in."""
+
+import warnings
+from typing import Any
+
+import numpy as np
+
+from .._rows._request import first_few
+from .._solvers.descent_ascent.report import Measurement
+from .._solvers.descent_ascent.system import RateSystem
+from ..constraints import ConstraintWarning
+
+# A bound counts as missed beyond this many standard errors, and this tolerance.
+_MISSED_BY_ERRORS = 1.65
+_TOLERANCE = 0.005
+# A group is too small if its rate's standard error exceeds both the bound and this.
+_VAGUE_ERROR = 0.02
+
+
+def warn_of_idle(constraints: list, groups: list, has_groups: bool) -> None:
+    """Warn of the constraints that have nothing to act on."""
+    for constraint in constraints:
+        if constraint._is_gap and len(groups) == 1:
+            cause = "there is only" if has_groups else "no sensitive_features means"
+            _warn(
+                f"The constraint {constraint.name!r} is idle: {cause} one group. Pass "
+                "sensitive_features with two or more groups to fit, or set "
+                "constraints=None."
+            )
+        elif absent := constraint._absent_groups(groups):
+            _warn(
+                f"The constraint {constraint.name!r} names groups that are not in "
+                f"sensitive_features: {first_few(absent)}. It is idle if one of its "
+                "rates is left with no rows."
+            )
+
+
+def warn_of_scale() -> None:
+    """Warn that the rows are far longer than the defaults allow for."""
+    _warn(
+        "The features look unscaled: a private estimate finds the rows far longer than "
+        "standardised ones. Accuracy may be poor. Put a PrivateScaler in front.",
+        UserWarning,
+    )
+
+
+def report(
+    constraints: list,
+    bound: float,
+    groups: list,
+    system: RateSystem,
+    measured: Measurement | None,
+) -> list[dict[str, Any]]:
+    """Return an entry for each constraint, and warn of what went wrong."""
+    entries = []
+    for owner, constraint in enumerate(constraints):
+        entry = {
+            "constraint": constraint.name,
+            "bound": float(bound if constraint.bound is None else constraint.bound),
+            "value": 0.0,
+            "standard_error": 0.0,
+            "status": "idle",
+            "ignored_groups": [],
+        }
+        if measured is not None and owner in system.owners:
+            _assess(entry, owner, groups, system, measured)
+        entries.append(entry)
+    if measured is not None and measured.looks_constant:
+        _warn(
+            "The model is constant, or so nearly that the noise hides the difference: "
+            "it predicts one class for every row. Loosen the bound, raise epsilon, or "
+            "bound the rare class's false negative rate too."
+        )
+    return entries
+
+
+def _assess(
+    entry: dict, owner: int, groups: list, system: RateSystem, measured: Measurement
+) -> None:
+    name, bound, own = entry["constraint"], entry["bound"], system.owners == owner
+    steered = system.comparisons(owner, measured.steered)
+    rows = steered or system.comparisons(owner, own)
+    value, error = max(_value(row, measured) for row in rows)
+    ignored = own & ~measured.steered
+    entry.update(
+        value=value,
+        standard_error=error,
+        status="enforced" if steered else "too small",
+        ignored_groups=system.groups_of(ignored, groups),
+    )
+    least = max(_value(row, measured, _MISSED_BY_ERRORS)[0] for row in rows)
+    if least > bound + _TOLERANCE:
+        entry["status"] = "missed"
+        _warn(
+            f"The bound on {name!r} is probably missed: it is {bound:g}, and the model "
+            f"measures {value:.3f} with a standard error of {error:.3f}. Loosen it, or "
+            "raise epsilon or max_steps."
+        )
+    vague = ignored | own & (measured.steering_errors > max(abs(bound), _VAGUE_ERROR))
+    if vague.any():
+        names = system.groups_of(vague, groups)
+        subject = f"the groups {first_few(names)} are" if names else "a set of rows is"
+        _warn(
+            f"For {name!r}, {subject} too small to control at this epsilon, so the "
+            "bound may not hold there. Merge small groups, or raise epsilon."
+        )
+
+
+def _warn(message: str, category: type[Warning] = ConstraintWarning) -> None:
+    warnings.warn(message, category, stacklevel=3)
+
+
+def _value(
+    row: np.ndarray, measured: Measurement, doubt: float = 0.0
+) -> tuple[float, float]:
+    """Return a cap's or a gap's value, less `doubt` standard errors, and its error."""
+    values, errors = measured.values[row], measured.errors[row]
+    highs, lows = values - doubt * errors, values + doubt * errors
+    if len(row) == 1:
+        return float(highs[0]), float(errors[0])
+    high = highs.argmax()
+    low = np.where(np.arange(len(row)) == high, np.inf, lows).argmin()
+    return float(highs[high] - lows[low]), float(np.hypot(errors[high], errors[low]))
