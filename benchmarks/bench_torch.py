@@ -6,7 +6,8 @@ Opacus's data loader. Each accuracy is from one seed, on the test rows.
 
 MNIST has no sensitive attribute, so the constrained task is made up: tell even digits
 from odd, with demographic parity between heavy and light strokes. The gap is that of
-the training rows. Rewinding and descending delete 10% of the rows, with all ten classes.
+the training rows. Rewinding and descending use all ten classes, and delete 10% of
+the rows.
 """
 
 import warnings

@@ -95,7 +95,7 @@ class NetworkMixin:
 
     def _hidden_widths(self) -> tuple[int, ...]:
         widths = np.atleast_1d(self.hidden_layer_sizes).tolist()
-        if not all(isinstance(width, Integral) and width > 0 for width in widths):
+        if not all(isinstance(width, int) and width > 0 for width in widths):
             raise ValueError(
                 "hidden_layer_sizes must hold positive integers, got "
                 f"{self.hidden_layer_sizes!r}."

@@ -225,7 +225,7 @@ class PerRowPass:
         self._model, self._X = model, X
         self._weights = model.unflatten(model.flat(weights))
         self._chunks = [(c, model.new_seed()) for c in model.chunks(X, per_row=True)]
-        self._graphs = []
+        self._graphs: list[tuple[Any, list[Any]]] = []
         self.outputs = np.empty((X.shape[0], model.n_outputs))
         for chunk, seed in self._chunks:
             outputs, views = self._run(chunk, seed)

@@ -297,10 +297,10 @@ class BaseSGDUnlearner(NetworkMixin, CallbackSupportMixin, BaseUnlearner):
 
 def steps_of(value: Any, total: int, name: str) -> int:
     """Read a number of steps that may be given as a share of the `total`."""
-    steps = value if isinstance(value, Integral) else max(1, round(value * total))
+    steps = int(value) if isinstance(value, Integral) else max(1, round(value * total))
     if steps > total:
         raise ValueError(f"{name}={steps} is more than max_steps={total}.")
-    return int(steps)
+    return steps
 
 
 def affordable(n_steps: float) -> int:

@@ -62,6 +62,7 @@ class BaseRewind(BaseSGDUnlearner):
     privacy_unit: str
     capacity: int
     smoothness: float | None
+    _checkpoint: dict[str, Any]
     # From the targets' mixin
     _needs_private_scale: Any
     _set_scale: Any
@@ -261,9 +262,8 @@ class BaseRewind(BaseSGDUnlearner):
             mechanism="rewind-to-delete, with Gaussian noise on the weights",
             epsilon=self.epsilon,
             delta=self.delta,
-            covers="weights",
+            covers="weights",  # the checkpoint has no noise
             assumptions=(*assumptions, *self._model_assumptions()),
-            not_covered=("The checkpoint in the saved estimator, which has no noise.",),
         )
 
 

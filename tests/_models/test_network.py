@@ -40,7 +40,7 @@ def test_gradient_sums_match_finite_differences(container, widths, activation):
     network, weights, X, errors = problem(widths, activation)
     errors[:3] /= 10
     rows = finite_difference_gradients(network, weights, X, errors)
-    ids = np.array([rows[UNITS == unit].sum(axis=0) for unit in range(4)])
+    ids = np.array([rows[unit == UNITS].sum(axis=0) for unit in range(4)])
     batch = network.forward(weights, container(X), per_row=True)
     assert_allclose(batch.gradient_sum(errors), rows.sum(axis=0), atol=1e-6)
     assert_allclose(
