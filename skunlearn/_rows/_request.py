@@ -124,7 +124,9 @@ def _as_integer(value: Any, name: str) -> int:
 
 def parse_positions(idx: Any, n_total: int) -> np.ndarray:
     """Return the sorted, distinct positions that ``idx`` names."""
-    if is_instance(idx, "pandas", "Index"):
+    if is_instance(idx, "pandas", "Index") or is_instance(
+        idx, "dask.dataframe", "Index"
+    ):
         raise ValueError(
             "idx is a pandas.Index, whose labels need not be positions: after a "
             "shuffled split they would erase other people. For positions, pass "

@@ -264,5 +264,7 @@ class Tally:
 
 def restore(saved: dict[str, Any]) -> Any:
     """Rebuild a store from the result of its ``saved`` method."""
-    stores: dict[str, Any] = {"rows": Rows, "tally": Tally}
+    from ._remote import RemoteRows  # it builds on this module
+
+    stores: dict[str, Any] = {"rows": Rows, "tally": Tally, "remote": RemoteRows}
     return stores[saved["type"]].restore(saved)

@@ -14,6 +14,8 @@ from sklearn.utils.multiclass import check_classification_targets
 
 from .._compat import CallbackSupportMixin, StrOptions, _fit_context, progress
 from .._rows import encode_labels, narrow
+from .._rows._dask import is_dask
+from .._rows._remote import RemoteRows
 from .._rows._sums import Chunk
 from .._solvers.linear.design import MAX_DENSE_PARAMETERS
 from .._solvers.linear.logistic import Goal, Problem, Solution, loss_for
@@ -21,6 +23,7 @@ from .._solvers.linear.newton import solve_narrow
 from .._solvers.linear.newton_cg import solve_wide
 from ..base import Guarantee
 from ._base import COMMON_CONSTRAINTS, POSITIVE, LinearUnlearner
+from ._dask import DaskSupport, lazy_on_dask
 
 LOGISTIC_CONSTRAINTS = {
     "C": POSITIVE,
@@ -44,7 +47,9 @@ def _weigh(n_labels: int, chunk: Chunk) -> np.ndarray:
     return np.bincount(chunk.y, chunk.weight, minlength=n_labels)
 
 
-class LogisticUnlearner(ClassifierMixin, CallbackSupportMixin, LinearUnlearner):
+class LogisticUnlearner(
+    DaskSupport, ClassifierMixin, CallbackSupportMixin, LinearUnlearner
+):
     """Logistic regression, up to the release of its weights.
 
     Rows hold codes into ``_labels``. ``classes_`` is those labels that some row of
@@ -65,7 +70,7 @@ class LogisticUnlearner(ClassifierMixin, CallbackSupportMixin, LinearUnlearner):
         Parameters
         ----------
         X : {array-like, sparse matrix} of shape (n_samples, n_features)
-            The features.
+            The features. A Dask array or frame is referred to, and not copied.
         y : array-like of shape (n_samples,)
             The labels.
         sample_weight : array-like of shape (n_samples,), default=None
@@ -82,6 +87,7 @@ class LogisticUnlearner(ClassifierMixin, CallbackSupportMixin, LinearUnlearner):
             X, y, sample_weight=sample_weight, sample_ids=sample_ids
         )
 
+    @lazy_on_dask
     def decision_function(self, X: Any) -> np.ndarray:
         """Return the logits.
 
@@ -98,6 +104,7 @@ class LogisticUnlearner(ClassifierMixin, CallbackSupportMixin, LinearUnlearner):
         logits = self._outputs(X)
         return logits[:, 0] if logits.shape[1] == 1 else logits
 
+    @lazy_on_dask
     def predict(self, X: Any) -> np.ndarray:
         """Predict the labels.
 
@@ -114,6 +121,7 @@ class LogisticUnlearner(ClassifierMixin, CallbackSupportMixin, LinearUnlearner):
         best = self._class_logits(X).argmax(axis=1)
         return self.classes_[best]
 
+    @lazy_on_dask
     def predict_proba(self, X: Any) -> np.ndarray:
         """Estimate each class's probability.
 
@@ -129,6 +137,7 @@ class LogisticUnlearner(ClassifierMixin, CallbackSupportMixin, LinearUnlearner):
         """
         return softmax(self._class_logits(X), axis=1)
 
+    @lazy_on_dask
     def predict_log_proba(self, X: Any) -> np.ndarray:
         """Estimate the logarithm of each class's probability.
 
@@ -149,10 +158,14 @@ class LogisticUnlearner(ClassifierMixin, CallbackSupportMixin, LinearUnlearner):
         return np.pad(logits, ((0, 0), (int(logits.shape[1] == 1), 0)))
 
     def _learn(self, X: Any, y: Any, sample_weight: Any, sample_ids: Any) -> Guarantee:
-        X, y = self._validate_rows(X, y)
-        check_classification_targets(y)
-        self._labels, codes = encode_labels(y)
-        self._keep_rows(X, codes, sample_weight, sample_ids)
+        if is_dask(X):
+            self._rows = self._refer_to(X, y, sample_weight, sample_ids)
+            self._labels = self._rows.labels
+        else:
+            X, y = self._validate_rows(X, y)
+            check_classification_targets(y)
+            self._labels, codes = encode_labels(y)
+            self._keep_rows(X, codes, sample_weight, sample_ids)
         self._check_class_weight()
         return self._update(None)
 
@@ -170,6 +183,9 @@ class LogisticUnlearner(ClassifierMixin, CallbackSupportMixin, LinearUnlearner):
             raise ValueError(f"The classes {sorted(missing)} are not in class_weight.")
 
     def _drop_vanished_labels(self) -> None:
+        if isinstance(self._rows, RemoteRows):
+            self._labels = self._rows.drop_vanished_labels()
+            return
         held = np.bincount(self._rows.retained("y"), minlength=len(self._labels)) > 0
         if not held.all():
             codes = (held.cumsum(dtype=np.int32) - 1)[self._rows.storage("y")]

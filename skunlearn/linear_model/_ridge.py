@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 from numbers import Real
 from typing import Any
 
@@ -10,18 +11,32 @@ import numpy as np
 from scipy import sparse
 from sklearn.base import MultiOutputMixin, RegressorMixin
 from sklearn.linear_model import Ridge
+from sklearn.utils.metaestimators import available_if
 
-from .._compat import Interval, _fit_context
+from .._compat import Interval, _check_sample_weight, _fit_context
 from .._random import RandomStateLike
+from .._rows import Request, Rows, check_aligned
+from .._rows._dask import is_dask
+from .._rows._fingerprints import FINGERPRINT, appended, fingerprints, match
+from .._rows._sums import Chunk
+from .._solvers.linear.design import MAX_DENSE_PARAMETERS, Optimum
+from .._solvers.linear.ledger import Ledger
 from .._solvers.linear.ridge import solve_ridge
-from ..base import Guarantee
+from ..base import Guarantee, _now
 from ..mechanisms._core_swap import should_swap
 from ._base import COMMON_CONSTRAINTS, SWAP_CONSTRAINTS, LinearUnlearner
+from ._dask import DaskSupport, lazy_on_dask
 
 _EXACT = Guarantee(kind="exact", mechanism="exact ridge solution")
 
 
-class CoreSwapRidge(MultiOutputMixin, RegressorMixin, LinearUnlearner):
+def _keeps_no_rows(model: CoreSwapRidge) -> bool:
+    if model.keep_data:
+        raise AttributeError("partial_fit needs keep_data=False.")
+    return True
+
+
+class CoreSwapRidge(MultiOutputMixin, DaskSupport, RegressorMixin, LinearUnlearner):
     """Ridge regression that can unlearn rows.
 
     By default, the weights after a request are those of
@@ -44,6 +59,10 @@ class CoreSwapRidge(MultiOutputMixin, RegressorMixin, LinearUnlearner):
     capacity : float, default=10
         How many like-minded rows one swap should absorb. It affects accuracy, and
         never the guarantee.
+    keep_data : bool, default=True
+        Whether to keep the rows. If False, the model keeps its sums and a fingerprint
+        of each row. A request must then bring its rows, the certificate covers the
+        weights only, and ``partial_fit`` is available.
     random_state : int, Generator, RandomState or None, default=None
         Seeds the swap. Leave it None in production: whoever knows the seed can
         subtract the noise.
@@ -84,7 +103,13 @@ class CoreSwapRidge(MultiOutputMixin, RegressorMixin, LinearUnlearner):
         "alpha": [Interval(Real, 0, None, closed="left")],
         **COMMON_CONSTRAINTS,
         **SWAP_CONSTRAINTS,
+        "keep_data": ["boolean"],
     }
+    __metadata_request__partial_fit = {"sample_ids": True}
+
+    # The fields of a Ledger, in a model that keeps no rows.
+    _sums: dict[str, Any] | None = None
+    _target_shape: tuple[int, ...]
 
     def __init__(
         self,
@@ -94,6 +119,7 @@ class CoreSwapRidge(MultiOutputMixin, RegressorMixin, LinearUnlearner):
         epsilon: float = 1.0,
         mechanism: str = "auto",
         capacity: float = 10,
+        keep_data: bool = True,
         random_state: RandomStateLike = None,
     ) -> None:
         self.alpha = alpha
@@ -101,18 +127,19 @@ class CoreSwapRidge(MultiOutputMixin, RegressorMixin, LinearUnlearner):
         self.epsilon = epsilon
         self.mechanism = mechanism
         self.capacity = capacity
+        self.keep_data = keep_data
         self.random_state = random_state
 
     @_fit_context(prefer_skip_nested_validation=True)
     def fit(
         self, X: Any, y: Any, sample_weight: Any = None, *, sample_ids: Any = None
     ) -> CoreSwapRidge:
-        """Fit the model, and keep a copy of the rows.
+        """Fit the model, and by default keep a copy of the rows.
 
         Parameters
         ----------
         X : {array-like, sparse matrix} of shape (n_samples, n_features)
-            The features.
+            The features. A Dask array or frame is referred to, and not copied.
         y : array-like of shape (n_samples,) or (n_samples, n_targets)
             The targets.
         sample_weight : array-like of shape (n_samples,), default=None
@@ -129,6 +156,98 @@ class CoreSwapRidge(MultiOutputMixin, RegressorMixin, LinearUnlearner):
             X, y, sample_weight=sample_weight, sample_ids=sample_ids
         )
 
+    @available_if(_keeps_no_rows)
+    @_fit_context(prefer_skip_nested_validation=True)
+    def partial_fit(
+        self, X: Any, y: Any, sample_weight: Any = None, *, sample_ids: Any = None
+    ) -> CoreSwapRidge:
+        """Add rows to a model with ``keep_data=False``, and issue a certificate.
+
+        The rows take the next positions, after all that have ever been given. The
+        parameters that apply are those that the first batch saw.
+
+        Parameters
+        ----------
+        X : {array-like, sparse matrix} of shape (n_samples, n_features)
+            The features.
+        y : array-like of shape (n_samples,) or (n_samples, n_targets)
+            The targets.
+        sample_weight : array-like of shape (n_samples,), default=None
+            How many times each row counts.
+        sample_ids : array-like of shape (n_samples,), default=None
+            Strings or integers. Give them with every batch, or with none.
+
+        Returns
+        -------
+        self : object
+            The estimator, fitted to all the rows that have arrived and not left.
+        """
+        with self._lock():
+            if "history_" not in vars(self):
+                return self.fit(X, y, sample_weight, sample_ids=sample_ids)
+            if self._sums is None:
+                raise ValueError(
+                    "This model was fitted with keep_data=True: fit again."
+                )
+            created, draft = _now(), self._as_fitted()
+            check_aligned(X, sample_weight=sample_weight, sample_ids=sample_ids)
+            draft._release += 1
+            draft._certify(
+                draft._add(X, y, sample_weight, sample_ids), 0, None, created
+            )
+            draft._take_params_from(self)
+            self._commit(draft)
+        return self
+
+    def unlearn(
+        self,
+        idx: Any = None,
+        *,
+        ids: Any = None,
+        errors: str = "raise",
+        request_id: str | int | None = None,
+        X: Any = None,
+        y: Any = None,
+        sample_weight: Any = None,
+    ) -> CoreSwapRidge:
+        """Delete rows, update the model, and issue a certificate.
+
+        After an error or an interrupt, the estimator is either as it was or fully
+        updated. An empty request changes nothing. The parameters that apply are
+        those that ``fit`` saw.
+
+        Parameters
+        ----------
+        idx : int, sequence of int or boolean mask, default=None
+            Positions in the data given to ``fit``. They are never renumbered.
+        ids : str, int or a sequence of them, default=None
+            Values of the ``sample_ids`` given to ``fit``. Every row of each id is
+            deleted. Give exactly one of ``idx`` and ``ids``.
+        errors : {"raise", "ignore"}, default="raise"
+            What to do about unknown ids, rows that are already deleted, and rows of
+            ``X`` that the request does not name.
+        request_id : str or int, default=None
+            Your reference for the request, such as a ticket number. It is kept in
+            the certificate, so it should not identify the person.
+        X, y, sample_weight : array-like, default=None
+            Only with ``keep_data=False``: the rows to delete, in any order, with the
+            values that were fitted. They are checked against their fingerprints.
+
+        Returns
+        -------
+        self : object
+            The updated estimator.
+        """
+        with self._lock():
+            extra = {}
+            if X is not None or y is not None or sample_weight is not None:
+                extra["brought"] = X, y, sample_weight, errors == "ignore"
+            draft = self._draft_request(idx, ids, errors, request_id, **extra)
+            if draft is not None:
+                self._commit(draft)
+        return self
+
+    @lazy_on_dask
     def predict(self, X: Any) -> np.ndarray:
         """Predict the targets.
 
@@ -140,27 +259,112 @@ class CoreSwapRidge(MultiOutputMixin, RegressorMixin, LinearUnlearner):
         Returns
         -------
         ndarray of shape (n_samples,) or (n_samples, n_targets)
-            The predictions.
+            The predictions. For Dask data, a lazy Dask array.
         """
         return self._outputs(X)
 
     def _learn(self, X: Any, y: Any, sample_weight: Any, sample_ids: Any) -> Guarantee:
-        X, y = self._validate_rows(X, y, multi_output=True, y_numeric=True)
+        if not self.keep_data:
+            return self._add(X, y, sample_weight, sample_ids)
+        self._rows = self._store(X, y, sample_weight, sample_ids)
+        return self._update(None)
+
+    def _checked(self, X: Any, y: Any, weight: Any, reset: bool) -> tuple[Any, ...]:
+        """Validate rows in memory, and give y a column for each target."""
+        X, y = self._validate_rows(X, y, multi_output=True, y_numeric=True, reset=reset)
         y = np.asarray(y.toarray() if sparse.issparse(y) else y, dtype=np.float64)
         if not np.isfinite(y).all():  # None and "nan" pass scikit-learn's check
             raise ValueError("Input y contains NaN or infinity.")
-        self._target_shape = y.shape[1:]
-        self._keep_rows(X, y.reshape(len(y), -1), sample_weight, sample_ids)
+        self._check_targets(y.shape[1:], reset)
+        if weight is not None:
+            weight = _check_sample_weight(
+                weight, X, dtype=np.float64, ensure_non_negative=True
+            )
+        return X, y.reshape(len(y), -1), weight
+
+    def _check_targets(self, shape: tuple[int, ...], reset: bool) -> None:
+        if reset:
+            self._target_shape = shape
+        elif math.prod(shape) != math.prod(self._target_shape):
+            raise ValueError(
+                f"y has {math.prod(shape)} targets, but the model has "
+                f"{math.prod(self._target_shape)}."
+            )
+
+    def _store(self, X: Any, y: Any, weight: Any, ids: Any, reset: bool = True) -> Rows:
+        if is_dask(X):
+            rows = self._refer_to(X, y, weight, ids, reset)
+            self._check_targets(rows.target_shape, reset)
+            return rows
+        X, y, weight = self._checked(X, y, weight, reset)
+        return Rows({"X": X, "y": y, "sample_weight": weight}, ids)
+
+    def _add(self, X: Any, y: Any, sample_weight: Any, sample_ids: Any) -> Guarantee:
+        """Add rows to the sums, and keep only their fingerprints."""
+        batch = self._store(X, y, sample_weight, None, reset=self._sums is None)
+        if self.n_features_in_ > MAX_DENSE_PARAMETERS:
+            raise ValueError(
+                f"keep_data=False keeps a square matrix of sums, so it takes at most "
+                f"{MAX_DENSE_PARAMETERS:,} features. Got {self.n_features_in_:,}."
+            )
+        sums, marks = batch.sums(), batch.storage(FINGERPRINT)
+        if marks is None:
+            marks = fingerprints(sums.X, sums.y, sums.sample_weight)
+        if self._sums is None:
+            self._rows = Rows({FINGERPRINT: marks}, sample_ids)
+            ledger = Ledger.blank(sums.sample(), self.fit_intercept)
+        else:
+            self._rows = appended(self._rows, marks, sample_ids)
+            ledger = Ledger(**self._sums)
+        self._sums = ledger.plus(sums)._asdict()
         return self._update(None)
+
+    def _forget(  # type: ignore[override]
+        self, request: Request, brought: tuple[Any, ...] | None = None, **extra: Any
+    ) -> Guarantee:
+        if self._sums is None:
+            if brought is not None:
+                raise ValueError(
+                    "X, y and sample_weight are for a model with keep_data=False. This "
+                    "one finds its own rows. To give it Dask data again, call attach."
+                )
+        elif brought is None or brought[0] is None or brought[1] is None:
+            raise ValueError(
+                "This model keeps no rows (keep_data=False), so a request must bring "
+                "them: unlearn(idx, X=rows, y=targets)."
+            )
+        else:
+            self._sums = (
+                Ledger(**self._sums).minus(self._find(request, *brought))._asdict()
+            )
+        return super()._forget(request, **extra)
+
+    def _find(self, request: Request, X: Any, y: Any, weight: Any, skip: bool) -> Chunk:
+        """Pick a request's rows out of those that came with it."""
+        assert request.positions is not None
+        X, y, weight = self._checked(
+            X, np.atleast_1d(y) if np.isscalar(y) else y, weight, reset=False
+        )
+        places = match(self._rows, request.positions, fingerprints(X, y, weight), skip)
+        weight = np.ones(len(places)) if weight is None else weight[places]
+        return Chunk(X[places], y[places], weight, request.positions)
+
+    def _solve(
+        self, penalty: np.ndarray, leaving: np.ndarray | None, with_error: bool
+    ) -> tuple[Optimum, float | None]:
+        if self._sums is not None:
+            return Ledger(**self._sums).solve(penalty, with_error, not self.history_)
+        optimum, squared_error, self._cache = solve_ridge(
+            self._design(), penalty, self._cache, leaving, with_error
+        )
+        return optimum, squared_error
 
     def _update(self, leaving: np.ndarray | None) -> Guarantee:
         penalty = self._penalty(self.alpha)
         n_targets = math.prod(self._target_shape)
         n_weights = len(penalty) * n_targets
         swaps = should_swap(self.mechanism, self.epsilon, n_weights)
-        optimum, squared_error, self._cache = solve_ridge(
-            self._design(), penalty, self._cache, leaving, with_error=swaps
-        )
+        optimum, squared_error = self._solve(penalty, leaving, with_error=swaps)
         if squared_error is None:
             weights, guarantee = optimum.release(), _EXACT
         else:
@@ -174,7 +378,7 @@ class CoreSwapRidge(MultiOutputMixin, RegressorMixin, LinearUnlearner):
             self.coef_ = self.coef_[0]
         if not self._target_shape:
             self.intercept_ = self.intercept_[0]
-        return guarantee
+        return guarantee if self._sums is None else replace(guarantee, covers="weights")
 
     def _export(self) -> Ridge:
         return self._with_weights(Ridge(self.alpha, fit_intercept=self.fit_intercept))

@@ -1,0 +1,275 @@
+"""Rows that stay in the user's Dask collections, known here by their fingerprints.
+
+Whenever a worker reads a part, it checks the part's retained rows against their
+fingerprints, and ignores the deleted ones. A saved store has neither the Dask graph,
+which can hold rows or hashes of them, nor any fingerprint of a deleted row.
+"""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Iterable
+from functools import cached_property, partial
+from itertools import pairwise
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+
+from . import _dask, _parts
+from ._alignment import align
+from ._fingerprints import FINGERPRINT
+from ._labels import narrow
+from ._parts import Expectation, Stale
+from ._request import first_few
+from ._store import _NO_ROWS, Rows
+from ._sums import _SAMPLE_SIZE, Chunk
+
+T = TypeVar("T")
+
+# The most values that a request may bring to the client. Beyond it, solve afresh.
+_MAX_FETCHED_VALUES = 2**21
+_SAMPLED_PARTS = 4
+
+
+class Layout(NamedTuple):
+    """Where the rows were last seen. It is only a guess, which the workers check."""
+
+    #: Part i answers for the positions from ``bounds[i]`` up to ``bounds[i + 1]``.
+    bounds: np.ndarray
+    #: The sorted positions that the source no longer has.
+    absent: np.ndarray
+
+
+def _bounds(marks: Iterable[np.ndarray]) -> np.ndarray:
+    return np.cumsum([0, *map(len, marks)])
+
+
+def _within(positions: np.ndarray, start: int, stop: int) -> np.ndarray:
+    return positions[slice(*positions.searchsorted([start, stop]))]
+
+
+def _held_labels(n_labels: int, chunk: Chunk) -> np.ndarray:
+    return np.bincount(chunk.y, minlength=n_labels) > 0
+
+
+class RemoteRows(Rows):
+    """A store whose only column is the fingerprints."""
+
+    n_features: int
+    #: The sorted labels of a classifier, into which the workers turn y into codes.
+    labels: np.ndarray | None
+    target_shape: tuple[int, ...]
+    has_weights: bool
+    _source: list[tuple[Any, ...]] | None = None
+    _layout: Layout | None = None
+    _fetched: Chunk | None = None
+
+    @classmethod
+    def of(
+        cls, X: Any, y: Any, sample_weight: Any, sample_ids: Any, has_labels: bool
+    ) -> RemoteRows:
+        """Check the data and take its fingerprints, in one pass on the workers."""
+        source = _dask.paired_parts(X, y=y, sample_weight=sample_weight)
+        survey = partial(_parts.survey, has_labels)
+        marks, targets = zip(*_dask.run([(survey, p) for p in source]), strict=True)
+        layout, joined = Layout(_bounds(marks), _NO_ROWS), np.concatenate(marks)
+        del marks  # the largest thing that the client holds
+        rows = cls({FINGERPRINT: joined}, sample_ids)
+        rows._source, rows._layout = source, layout
+        rows.n_features = _dask.blank_like(X).shape[1]
+        rows.has_weights = sample_weight is not None
+        rows.target_shape, rows.labels = targets[0].shape[1:], None
+        if has_labels:
+            rows.labels = narrow(np.unique(np.concatenate([*filter(len, targets)])))
+        return rows
+
+    def attached(self, X: Any, y: Any, sample_weight: Any) -> Rows:
+        """Return a store that reads other collections, which hold the same rows."""
+        if self.has_weights and sample_weight is None:
+            raise ValueError("This model was fitted with sample_weight: pass it too.")
+        source = _dask.paired_parts(X, y=y, sample_weight=sample_weight)
+        is_alike = self._source is not None and len(source) == len(self._source)
+        return self._but(_source=source, _layout=self._layout if is_alike else None)
+
+    def fetch_leaving(self) -> bool:
+        """Read the rows of the request under way, unless they are too many or gone."""
+        n_values = len(self._leaving) * self.n_features
+        if self._layout is None or n_values > _MAX_FETCHED_VALUES:
+            return False
+        try:
+            self._fetched = self._take(self._leaving)
+        except OSError:  # their file may be gone; if others are, the next pass says so
+            return False
+        return self._fetched is not None
+
+    def erase(self) -> None:
+        self._fetched = None
+        super().erase()
+
+    def drop_vanished_labels(self) -> np.ndarray:
+        """Keep only the labels that a retained row holds, and return them."""
+        assert self.labels is not None
+        held = self.sums().reduce(partial(_held_labels, len(self.labels)), operator.or_)
+        self.labels = narrow(self.labels[held])
+        return self.labels
+
+    def sums(self) -> RemoteSums:  # type: ignore[override]
+        return RemoteSums(self)
+
+    def saved(self) -> dict[str, Any]:
+        names = ("n_features", "labels", "target_shape", "has_weights")
+        source = {name: getattr(self, name) for name in names}
+        return super().saved() | {"type": "remote", "source": source}
+
+    @classmethod
+    def restore(cls, saved: dict[str, Any]) -> Rows:
+        return super().restore(saved)._but(**saved["source"])
+
+    # Reading. Only a draft reads, so these may rebind the layout.
+
+    def _living(self, start: int, stop: int, with_leaving: bool) -> np.ndarray:
+        alive = self._alive[start:stop].copy()
+        alive[_within(self._leaving, start, stop) - start] = with_leaving
+        return alive
+
+    def _expect(self, part: int, with_leaving: bool) -> Expectation:
+        assert self._layout is not None
+        start, stop = self._layout.bounds[part : part + 2].tolist()
+        alive = self._living(start, stop, with_leaving)
+        deleted = np.flatnonzero(~alive)
+        absent = _within(self._layout.absent, start, stop) - start
+        digest = _parts.digest(self.storage(FINGERPRINT)[start:stop][alive])
+        return Expectation(part, start, stop, deleted, absent, digest, self.labels)
+
+    def _parts_of_source(self) -> list[tuple[Any, ...]]:
+        if self._source is None:
+            raise ValueError(
+                "This model was fitted on Dask data, and a saved or copied model does "
+                "not hold it. Call attach(X, y) with the data as it is now."
+            )
+        return self._source
+
+    def _fingerprint(self, parts: Iterable[int]) -> tuple[np.ndarray, ...]:
+        source = self._parts_of_source()
+        task = partial(_parts.fingerprint, self.labels is not None)
+        return _dask.run([(task, source[part]) for part in parts])
+
+    def _align(self, found: Any, start: int, stop: int, with_leaving: bool) -> Any:
+        known = self.storage(FINGERPRINT)[start:stop]
+        return align(found, known, self._living(start, stop, with_leaving))
+
+    def _realign(self, parts: tuple[int, ...], with_leaving: bool) -> bool:
+        """Find out which of their deleted rows some parts have lost."""
+        assert self._layout is not None
+        bounds, absent = self._layout
+        for part, found in zip(parts, self._fingerprint(parts), strict=True):
+            start, stop = bounds[part : part + 2]
+            if (present := self._align(found, start, stop, with_leaving)) is None:
+                return False
+            before, after = absent[absent < start], absent[absent >= stop]
+            absent = np.concatenate([before, np.flatnonzero(~present) + start, after])
+        self._layout = Layout(bounds, absent)
+        return True
+
+    def _realign_all(self) -> bool:
+        """Find the retained rows in a source that may be cut anywhere."""
+        marks = self._fingerprint(range(len(self._parts_of_source())))
+        offsets, found = _bounds(marks), np.concatenate(marks)
+        del marks
+        if (present := self._align(found, 0, self.n_total, False)) is None:
+            return False
+        absent = np.flatnonzero(~present)
+        # The k-th absent position has ``absent[k] - k`` rows of the source before it.
+        skipped = np.searchsorted(absent - np.arange(len(absent)), offsets, "right")
+        self._layout = Layout(np.r_[0, (offsets + skipped)[1:]], absent)
+        return True
+
+    def _until_fresh(self, attempt: Callable[[], T]) -> T:
+        """Read retained rows, looking further for them while they are not in place."""
+        result: Any = Stale(()) if self._layout is None else attempt()
+        if isinstance(result, Stale) and result.parts:
+            result = attempt() if self._realign(result.parts, False) else result
+        if isinstance(result, Stale) and self._realign_all():
+            result = attempt()
+        if not isinstance(result, Stale):
+            return result
+        where = f" (in parts {first_few(result.parts)})" if result.parts else ""
+        raise ValueError(
+            f"The Dask data has changed since fit{where}: a retained row is altered, "
+            "missing or out of order, or a row was added. Only rows that the model "
+            "has unlearned, or that this request names, may be gone. The model is "
+            "unchanged. Name every missing row in one request, restore the data, or "
+            "fit again."
+        )
+
+    def _run(self, tasks: dict[int, Any], merge: Callable[[Any, Any], Any]) -> Any:
+        source = self._parts_of_source()
+        return _dask.run(
+            [(task, source[part]) for part, task in tasks.items()],
+            partial(_parts.merge_unless_stale, merge),
+        )
+
+    def _held_parts(self) -> list[int]:
+        """List the parts that hold a retained row. The others are never read."""
+        assert self._layout is not None
+        spans = enumerate(pairwise(self._layout.bounds))
+        return [part for part, span in spans if self._living(*span, False).any()]
+
+    def _measure(self, measure: Any, merge: Any) -> Any:
+        task = partial(partial, _parts.measure_part)
+        parts = self._held_parts()
+        return self._run(
+            {p: task(self._expect(p, False), measure, merge) for p in parts}, merge
+        )
+
+    def _pick(self, positions: np.ndarray, with_leaving: bool) -> Any:
+        assert self._layout is not None
+        bounds, tasks = self._layout.bounds, {}
+        for part in np.unique(bounds.searchsorted(positions, "right") - 1).tolist():
+            expected = self._expect(part, with_leaving)
+            wanted = _within(positions, expected.start, expected.stop)
+            tasks[part] = partial(_parts.take_from_part, expected, wanted)
+        return self._run(tasks, _parts.join)
+
+    def _take(self, positions: np.ndarray) -> Chunk | None:
+        chunk = self._pick(positions, True)
+        if isinstance(chunk, Stale) and self._realign(chunk.parts, True):
+            chunk = self._pick(positions, True)
+        return None if isinstance(chunk, Stale) else chunk
+
+    def _sample(self) -> Any:
+        assert self._layout is not None
+        parts, picks = self._held_parts(), []
+        for part in parts[:: -(-len(parts) // _SAMPLED_PARTS)]:
+            start, stop = self._layout.bounds[part : part + 2]
+            positions = np.flatnonzero(self._living(start, stop, False)) + start
+            step = len(positions) * _SAMPLED_PARTS // _SAMPLE_SIZE
+            picks.append(positions[:: max(step, 1)])
+        return self._pick(np.concatenate(picks), False)
+
+
+class RemoteSums:
+    """Like ``LocalSums``, but each measure is taken on the workers."""
+
+    is_local = False
+
+    def __init__(self, rows: RemoteRows) -> None:
+        self.rows, self.n_features = rows, rows.n_features
+
+    def reduce(self, measure: Callable[[Chunk], T], merge: Callable[[T, T], T]) -> T:
+        """Measure every chunk, and merge the results."""
+        return self.rows._until_fresh(partial(self.rows._measure, measure, merge))
+
+    def take(self, positions: np.ndarray) -> Chunk:
+        """Return the rows of the request under way, which are all that is fetched."""
+        chunk = self.rows._fetched
+        assert chunk is not None and np.array_equal(chunk.positions, positions)
+        return chunk
+
+    def sample(self) -> Chunk:
+        """Fetch a few retained rows. They guide only the arithmetic."""
+        return self._sample
+
+    @cached_property
+    def _sample(self) -> Chunk:
+        return self.rows._until_fresh(self.rows._sample)

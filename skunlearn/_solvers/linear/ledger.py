@@ -1,0 +1,190 @@
+"""Ridge regression from running sums alone, for a model that keeps no rows.
+
+Such sums can never be rebuilt. So they are added without rounding, they follow the
+data's mean, and they record how large they have been, which bounds what cancelling
+has cost. They hold no row apart from the others.
+"""
+
+from __future__ import annotations
+
+import operator
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from ..._rows._sums import Chunk
+from .algebra import HARMLESS_LOSS, Cholesky, plus_diagonal
+from .design import Block, Optimum, Reading, check_sums, far_offsets
+
+# Rounding is magnified by the loss, so this leaves about six digits.
+_MAX_LOSS = 1e10
+# A first fit must leave room for the requests to come.
+_MAX_FIRST_LOSS = 1e9
+# A sum of squares that has lost this much cannot even tell its own size.
+_UNREADABLE_LOSS = 1e13
+# A residual sum this small, against the targets' spread, counts as a perfect fit.
+_PERFECT_FIT = 1e-6
+
+
+def _imprecise(is_first: bool = False) -> ValueError:
+    if is_first:
+        return ValueError(
+            "These rows are too ill-conditioned to be solved from sums alone, which "
+            "would lose the weights' precision to cancellation. Raise alpha, scale the "
+            "features, remove extreme outliers, or use keep_data=True."
+        )
+    return ValueError(
+        "Cancellation in the sums would cost the weights their precision, and with "
+        "keep_data=False the sums cannot be rebuilt. Rows far larger than the others "
+        "cause this, and so do too few rows for a small alpha. The model is unchanged: "
+        "fit again on the rows that should remain."
+    )
+
+
+def _joined(chunk: Chunk) -> Chunk:
+    """Put the targets beside the features, so that one matrix has all the sums."""
+    if sparse.issparse(chunk.X):
+        return chunk._replace(X=sparse.hstack([chunk.X, chunk.y], format="csr"))
+    return chunk._replace(X=np.hstack([chunk.X, chunk.y]))
+
+
+def _terms(origin: np.ndarray, chunk: Chunk) -> tuple[np.ndarray, np.ndarray]:
+    chunk = _joined(chunk)
+    with np.errstate(over="ignore", invalid="ignore"):  # the ledger checks the result
+        block = Reading(True, origin if origin.any() else None)(chunk)
+        gram = block.gram(block.weight)
+    return gram, np.r_[np.count_nonzero(chunk.weight), Block(*chunk, False).holders()]
+
+
+def _add_pairs(first: tuple, second: tuple) -> tuple:
+    return tuple(map(operator.add, first, second))
+
+
+def _power_of_two(values: np.ndarray) -> np.ndarray:
+    """Return the least power of two above each positive value, and else 0."""
+    return np.where(values > 0, np.ldexp(1.0, np.frexp(values)[1]), 0.0)
+
+
+class Ledger(NamedTuple):
+    """Weighted sums of ``z zᵀ``, where z is 1, then the features, then the targets."""
+
+    intercept: bool
+    #: What is subtracted from each feature and target.
+    origin: np.ndarray
+    #: The sums are ``high + low``. ``low`` collects what adding to ``high`` rounds off.
+    high: np.ndarray
+    low: np.ndarray
+    #: For each column, the rows of positive weight in which it is not 0.
+    holders: np.ndarray
+    #: The most that each diagonal entry has been, rounded up so as to tell no row.
+    peaks: np.ndarray
+    n_arrived: int = 0
+    most_held: int = 0
+
+    @classmethod
+    def blank(cls, sample: Chunk, intercept: bool) -> Ledger:
+        origin = np.where(intercept, far_offsets(_joined(sample).X), 0.0)
+        size = len(origin) + 1
+        square, counts = np.zeros((size, size)), np.zeros(size, dtype=np.int64)
+        return cls(bool(intercept), origin, square, square, counts, np.zeros(size))
+
+    def plus(self, sums: Any) -> Ledger:
+        """Add the rows that a reader of sums holds."""
+        gram, holders = sums.reduce(partial(_terms, self.origin), _add_pairs)
+        check_sums(1.0, gram)
+        new = self._add(gram)._replace(
+            holders=self.holders + holders,
+            n_arrived=self.n_arrived + int(holders[0]),
+            most_held=max(self.most_held, int(self.holders[0] + holders[0])),
+        )
+        return new._tidied()
+
+    def minus(self, chunk: Chunk) -> Ledger:
+        gram, holders = _terms(self.origin, chunk)
+        new = self._add(-gram)._replace(holders=self.holders - holders)
+        return new._tidied()
+
+    def _add(self, terms: np.ndarray) -> Ledger:
+        """Add by Knuth's two-sum, so that many small changes cost no precision."""
+        high = self.high + terms
+        taken = high - self.high
+        low = self.low + ((self.high - (high - taken)) + (terms - taken))
+        peaks = np.maximum(self.peaks, _power_of_two(high.diagonal()))
+        return self._replace(high=high, low=low, peaks=peaks)
+
+    def _tidied(self) -> Ledger:
+        check_sums(self.holders[0], self.high)
+        if self.peaks[0] > _MAX_LOSS * self.high[0, 0]:
+            raise _imprecise()
+        new, held = self, self.holders > 0
+        if not held.all():  # a column that nobody holds starts afresh, at exactly 0
+            both = np.outer(held, held)
+            new = self._replace(
+                origin=np.where(held[1:], self.origin, 0.0),
+                high=np.where(both, self.high, 0.0),
+                low=np.where(both, self.low, 0.0),
+                peaks=self.peaks * held,
+            )
+        return new._centred() if self.intercept else new
+
+    def _centred(self) -> Ledger:
+        """Keep the origin near the mean, and too round to be any row's value."""
+        first, total = (self.high[0] + self.low[0])[1:], self.high[0, 0]
+        offset = first / total
+        mean = self.origin + offset
+        spread = np.sqrt(np.maximum(self.high.diagonal()[1:] / total - offset**2, 0))
+        grid = _power_of_two(np.maximum(spread, np.spacing(np.abs(mean) + 1e-150))) / 2
+        is_good = (np.abs(offset) <= 5 * spread) & (self.origin % (grid / 16) == 0)
+        wanted = np.where(np.abs(mean) > 5 * spread, np.round(mean / grid) * grid, 0.0)
+        origin = np.where(is_good, self.origin, wanted)
+        if not (shift := np.r_[0.0, origin - self.origin]).any():
+            return self
+        change = np.outer(shift, total / 2 * shift - np.r_[total, first])
+        # The rounding already in the first row spreads with the shift.
+        peaks = (np.sqrt(self.peaks) + np.sqrt(self.peaks[0]) * np.abs(shift)) ** 2
+        peaks = np.where(shift == 0, self.peaks, peaks)
+        return self._replace(origin=origin, peaks=peaks)._add(change + change.T)
+
+    def solve(
+        self, penalty: np.ndarray, with_error: bool, is_first: bool
+    ) -> tuple[Optimum, float | None]:
+        """Return the solution and its residual sum, if rounding has spared them."""
+        max_loss = _MAX_FIRST_LOSS if is_first else _MAX_LOSS
+        intercept = self.intercept
+        sums, first = self.high + self.low, int(not intercept)
+        columns = slice(first, first + len(penalty))
+        targets = slice(columns.stop, None)
+        # Every row that has passed through has left its rounding.
+        worn = self.peaks * (self.n_arrived / self.most_held)
+        is_free = (penalty == 0) & (self.holders[columns] == 0)
+        factor = Cholesky.of(plus_diagonal(sums[columns, columns], penalty + is_free))
+        if factor is None:
+            raise _imprecise(is_first)
+        loss = (worn[columns] * (factor.inverse_factor() ** 2).sum(axis=0)).max()
+
+        total, squares = sums[0, 0], sums.diagonal()[targets]
+        target_origin = self.origin[columns.stop - 1 :]
+        spread = squares - intercept * sums[0, targets] ** 2 / total
+        raw = squares + target_origin * (2 * sums[0, targets] + target_origin * total)
+        room = min(max_loss**2 / max(loss, 1), _UNREADABLE_LOSS)
+        # Targets that are all alike have no spread, but then their own size will do.
+        allowed = np.maximum(room * spread, HARMLESS_LOSS * raw)
+        if not (loss <= max_loss and (worn[targets] <= allowed).all()):
+            raise _imprecise(is_first)
+
+        cross = sums[targets, columns]
+        weights, error = factor.solve(cross), None
+        if with_error:
+            error = float(squares.sum() - np.vdot(weights, cross + penalty * weights))
+            size = worn[targets].sum() + (worn[columns] * weights**2).sum()
+            floor = _PERFECT_FIT * spread.sum()
+            if size > max_loss * max(error, floor):
+                raise _imprecise(is_first)
+            error = error if error > floor else 0.0
+        origin = None
+        if intercept:
+            weights[:, 0] += target_origin
+            origin = self.origin[: columns.stop - 1]
+        return Optimum(weights, None if is_free.any() else factor, total, origin), error
