@@ -166,6 +166,8 @@ def compare_to_retrain(
     if X_test is not None:
         check_unseen(X, X_test, y_test, needs_y=y is not None)
         sets["test"] = X_test, y_test
+    elif y_test is not None:
+        raise ValueError("y_test was given without X_test.")
     scorer = check_scoring(estimator, scoring, allow_none=True)
 
     # Each repeat has three runs: the unlearned model, a retrain, and another retrain.

@@ -53,7 +53,7 @@ class EmpiricalEpsilon:
     >>> X = [[0.0], [0.1], [0.2], [1.0]]
     >>> print(empirical_epsilon(CoreSwapMean(), X, None, 3, n_runs=50, random_state=0))
     epsilon >= 0 at delta=0, with 95% confidence (a perfect attack would show 1.84).
-    The claim of 0 stands.
+    The claim of 0 is not refuted.
     """
 
     epsilon: float
@@ -76,7 +76,7 @@ class EmpiricalEpsilon:
         elif self.claimed >= self.ceiling:
             verdict = f"The claim of {self.claimed:.3g} is beyond these runs' reach."
         else:
-            verdict = f"The claim of {self.claimed:.3g} stands."
+            verdict = f"The claim of {self.claimed:.3g} is not refuted."
         return (
             f"epsilon >= {self.epsilon:.3g} at delta={self.delta:g}, with "
             f"{100 * self.confidence:g}% confidence (a perfect attack would show "
@@ -128,7 +128,7 @@ def empirical_epsilon(
         Their targets.
     idx : int, sequence of int, or boolean mask, default=None
         The canary's positions in ``X``. None adds a far row with a contrary target,
-        which needs ``X`` to be a dense array of numbers.
+        which needs ``X`` to be dense, and all numbers.
     n_runs : int, default=400
         The number of models on each side. The bound can reach about
         ``log(n_runs / 7)``, so large claims cannot be tested.
@@ -222,11 +222,12 @@ def _check_enough_runs(n_runs: int, confidence: float, delta: float) -> None:
 
 def _with_canary(
     X: Any, y: Any, params: dict[str, Any], labels: bool, rng: np.random.Generator
-) -> tuple[np.ndarray, Any, dict[str, Any]]:
+) -> tuple[Any, Any, dict[str, Any]]:
     """Append a row far from the others, with a target that they would not predict."""
-    if not isinstance(X, np.ndarray) or X.dtype.kind not in "biuf" or X.ndim != 2:
+    given, X = X, np.asarray(X)
+    if X.dtype.kind not in "biuf" or X.ndim != 2:
         raise ValueError(
-            "A canary can only be made for a two-dimensional NumPy array of numbers. "
+            "A canary can only be made for a dense table of numbers. "
             "Put an unusual row into X yourself, and name its position in idx."
         )
     signs = rng.choice([-1.0, 1.0], X.shape[1])
@@ -237,6 +238,8 @@ def _with_canary(
         if name.endswith("sample_ids"):  # The canary is nobody else's row.
             codes = np.unique(np.asarray(values)[:-1], return_inverse=True)[1]
             extended[name] = np.append(codes, len(X))
+        elif hasattr(values, "to_numpy"):  # Its index no longer describes the rows.
+            extended[name] = values.to_numpy()
     if y is not None:
         y = np.asarray(y)[order]
         nearest = np.nansum((X - canary) ** 2, axis=1).argmin()
@@ -245,7 +248,10 @@ def _with_canary(
         else:
             y = y.astype(np.float64)
             y[-1] = y.mean(0) + 4 * y.std(0) * np.where(y[nearest] > y.mean(0), -1, 1)
-    return np.vstack([X, canary]), y, extended
+    X = np.vstack([X, canary])
+    if hasattr(given, "columns"):
+        X = type(given)(dict(zip(given.columns, X.T, strict=True)))
+    return X, y, extended
 
 
 def _run(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
@@ -13,11 +14,10 @@ import numpy as np
 from scipy import sparse
 
 from .._rows._ids import parse_ids
-from ._runs import row_keys
+from ._row_search import RowSearch, numeric_columns
 from ._saved import saved_values
 
-# Among unrelated bytes, a value that is this precise, long or large is no accident.
-_TELLING_DIGITS = 12
+# Among unrelated bytes, a value that is this long or large is no accident.
 _TELLING_LENGTH = 4
 _TELLING_INTEGER = 10**6
 
@@ -82,9 +82,11 @@ def find_residue(
     >>> find_residue(NearestNeighbors(algorithm="brute").fit(X), X[1:2])
     [Residue(path='model._fit_X', kind='row', index=0)]
     """
+    if isinstance(model, str | os.PathLike):
+        raise TypeError("Pass the model, not a file name: load it, or read its bytes.")
     if rows is None and ids is None:
         raise ValueError("Give the rows or the ids to look for.")
-    searches: list[_Numbers | _Words] = []
+    searches: list[RowSearch | _Words] = []
     if rows is not None:
         searches += _row_searches(rows, retained)
     if ids is not None:
@@ -126,7 +128,7 @@ def _side_by_side(values: list[tuple[str, Any]]) -> Iterator[tuple[str, Any]]:
             yield pattern, np.column_stack(columns)
 
 
-def _row_searches(rows: Any, retained: Any) -> list[_Numbers | _Words]:
+def _row_searches(rows: Any, retained: Any) -> list[RowSearch | _Words]:
     numbers, texts = _split(rows)
     words = [(i, text) for i, row in enumerate(texts) for text in row if text]
     kept = None
@@ -136,7 +138,7 @@ def _row_searches(rows: Any, retained: Any) -> list[_Numbers | _Words]:
             raise ValueError("rows and retained must have the same columns.")
         shared = "\0".join({text for row in kept_texts for text in row})
         words = [(i, text) for i, text in words if not _occurs(text, shared)]
-    return [_Numbers(numbers, kept), _Words("text", words)]
+    return [RowSearch(numbers, kept), _Words("text", words)]
 
 
 def _split(rows: Any) -> tuple[Any, list[list[str]]]:
@@ -149,17 +151,7 @@ def _split(rows: Any) -> tuple[Any, list[list[str]]]:
     table = np.atleast_1d(np.asarray(rows, dtype=object))
     table = table.reshape(len(table), -1)
     texts = [[cell for cell in row if isinstance(cell, str)] for row in table]
-    return _numeric_columns(table), texts
-
-
-def _numeric_columns(table: np.ndarray) -> np.ndarray:
-    is_number = [not any(isinstance(cell, str) for cell in c) for c in table.T]
-    return _as_floats(table[:, is_number])
-
-
-def _as_floats(cells: np.ndarray) -> np.ndarray:
-    floats = [cell if isinstance(cell, Real) else np.nan for cell in cells.flat]
-    return np.array(floats, dtype=np.float64).reshape(cells.shape)
+    return numeric_columns(table), texts
 
 
 def _occurs(word: str, text: str) -> bool:
@@ -215,120 +207,3 @@ class _Words:
                 cell for cell in array.ravel().tolist() if isinstance(cell, Real)
             }
             yield from (index for index, number in self.integers if number in numbers)
-
-
-class _Numbers:
-    """Finds the numbers of rows: as a matrix's rows or columns, in a run, or alone."""
-
-    def __init__(self, rows: Any, retained: Any) -> None:
-        self.width = rows.shape[1]
-        rows = rows.toarray() if sparse.issparse(rows) else rows
-        self.rows = {i: row for i, row in enumerate(rows) if np.nan_to_num(row).any()}
-        self.values: dict[float, int] = {}
-        if retained is None or not self.rows:
-            return
-        ours, theirs = (row_keys(sparse.csr_array(X)) for X in (rows, retained))
-        twins = np.isin(ours, theirs)
-        self.rows = {i: row for i, row in self.rows.items() if not twins[i]}
-        shared = retained.data if sparse.issparse(retained) else retained
-        telling = np.isfinite(rows) & (rows != 0) & ~np.isin(rows, shared)
-        for index, value in zip(np.nonzero(telling)[0], rows[telling], strict=True):
-            if float(f"{value:.{_TELLING_DIGITS - 1}g}") != value:
-                self.values[value] = int(index)
-
-    def find(self, value: Any) -> Iterator[tuple[str, int]]:
-        if not self.rows:
-            return
-        if isinstance(value, np.ndarray) and value.dtype == object:
-            value = _numeric_columns(value) if value.ndim == 2 else _as_floats(value)
-        elif isinstance(value, np.ndarray) and value.dtype == np.uint8:
-            yield from self._in_buffer(value.tobytes())
-        elif isinstance(value, bytes | bytearray):
-            yield from self._in_buffer(value)
-        array = value if sparse.issparse(value) else np.asarray(value)
-        if array.dtype.kind not in "biuf" or not array.size:
-            return
-
-        tables = self._tables(array)
-        whole = {i for i, row in self.rows.items() if _has_row(array, tables, row)}
-        yield from (("row", index) for index in sorted(whole))
-        for index, row in self.rows.items():
-            if index not in whole and any(_has_multiple(t, row) for t in tables):
-                yield "scaled row", index
-        if self.values and not sparse.issparse(array) and array.dtype == np.float64:
-            hits = np.unique(array[np.isin(array, list(self.values))])
-            indices = {self.values[hit] for hit in hits}
-            yield from (("value", index) for index in sorted(indices - whole))
-
-    def _tables(self, array: Any) -> list[Any]:
-        """Return the readings of an array as rows, less any intercept or target."""
-        if array.ndim == 0:
-            return []
-        table = array if array.ndim == 2 else array.reshape(-1, array.shape[-1])
-        tables = []
-        for side in (table, table.T):
-            extra = side.shape[1] - self.width
-            if extra == 0 or (0 < extra <= 2 and self.width > 2):
-                side = sparse.csc_array(side) if sparse.issparse(side) else side
-                tables += [side[:, i : i + self.width] for i in range(extra + 1)]
-        return tables
-
-    def _in_buffer(self, buffer: bytes | bytearray) -> Iterator[tuple[str, int]]:
-        for index, row in self.rows.items():
-            with np.errstate(over="ignore"):
-                forms = [row.tobytes(), row.astype(np.float32).tobytes()]
-            if _is_telling(row) and any(form in buffer for form in forms):
-                yield "row", index
-        for value, index in self.values.items():
-            if np.float64(value).tobytes() in buffer:
-                yield "value", index
-
-
-def _is_telling(row: np.ndarray) -> bool:
-    """Tell whether a match could not be chance, as it could for a row of 0s and 1s."""
-    values = np.unique(np.abs(row[np.isfinite(row) & (row != 0)]))
-    return values.size >= 5 or (values.size >= 3 and bool((values % 1).any()))
-
-
-def _candidates(table: Any, column: int, value: Any = None) -> np.ndarray:
-    """Return, dense, the rows whose entry in a column is ``value``, or is not 0."""
-    is_sparse = sparse.issparse(table)
-    entries = table[:, [column]].toarray().ravel() if is_sparse else table[:, column]
-    chosen = np.flatnonzero(entries != 0 if value is None else entries == value)
-    return table[chosen, :].toarray() if is_sparse else table[chosen]
-
-
-def _has_row(array: Any, tables: list[Any], row: np.ndarray) -> bool:
-    if array.dtype.kind == "f":
-        with np.errstate(over="ignore"):
-            row = row.astype(array.dtype)
-    pivot = int(np.nanargmax(np.abs(row)))
-    for table in tables:
-        matches = (_candidates(table, pivot, row[pivot]) == row) | np.isnan(row)
-        if matches.all(axis=1).any():
-            return True
-    if sparse.issparse(array) or not _is_telling(row):
-        return False
-    # Flat storage holds the row as a run, and sparse storage its non-zeros.
-    return any(_has_run(array.ravel(), run) for run in (row, row[row != 0]))
-
-
-def _has_run(flat: np.ndarray, run: np.ndarray) -> bool:
-    starts = np.flatnonzero(flat[: max(flat.size - run.size + 1, 0)] == run[0])
-    for offset, value in enumerate(run):
-        if not starts.size:
-            break
-        starts = starts[flat[starts + offset] == value]
-    return bool(starts.size)
-
-
-def _has_multiple(table: Any, row: np.ndarray) -> bool:
-    if table.dtype.kind != "f" or not _is_telling(row) or not np.isfinite(row).all():
-        return False
-    pivot = int(np.abs(row).argmax())
-    candidates = _candidates(table, pivot)
-    with np.errstate(all="ignore"):
-        error = candidates * (row[pivot] / candidates[:, [pivot]]) - row
-    # Relative to each entry, or one huge column would make all rows look alike.
-    tolerance = 1e-6 * np.abs(row) + 1e-12 * abs(row[pivot])
-    return bool((np.abs(error) <= tolerance).all(axis=1).any())

@@ -162,7 +162,8 @@ def check_unseen(X: Any, X_test: Any, y_test: Any, *, needs_y: bool) -> None:
     counts = np.unique(train, return_counts=True)[1]
     twins, shared = counts[counts > 1].sum(), np.flatnonzero(np.isin(test, train))
     table = [[shared.size, test.size - shared.size], [twins, train.size - twins]]
-    if fisher_exact(table, alternative="greater")[1] < 1e-3:
+    is_subset = shared.size == test.size and not twins
+    if is_subset or fisher_exact(table, alternative="greater")[1] < 1e-3:
         raise ValueError(
             f"X_test overlaps X: {shared.size} of its {test.size} rows are training "
             f"rows (the first are at positions {shared[:5].tolist()} of X_test). Pass "

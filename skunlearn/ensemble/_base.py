@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 from sklearn import get_config
-from sklearn.base import MetaEstimatorMixin
+from sklearn.base import MetaEstimatorMixin, clone
 from sklearn.frozen import FrozenEstimator
 from sklearn.utils import get_tags
 from sklearn.utils.metadata_routing import (
@@ -111,10 +111,13 @@ class BaseRefitter(MetaEstimatorMixin, BaseUnlearner):
         return Guarantee(
             kind="exact",
             mechanism=mechanism,
-            covers="weights" if self._not_covered else "estimator",
             assumptions=(*assumptions, *self._assumptions),
             not_covered=tuple(self._not_covered),
         )
+
+    def __getstate__(self) -> dict[str, Any]:
+        # The caller's own object may have been fitted, on rows since deleted.
+        return super().__getstate__() | {"estimator": clone(self.estimator, safe=False)}
 
     def __sklearn_tags__(self) -> Any:
         tags, inner = super().__sklearn_tags__(), get_tags(self.estimator)
@@ -160,8 +163,4 @@ def _caveats(estimator: Any) -> tuple[list[str], list[str]]:
             assumptions.append(f"{name} is frozen, and never saw the deleted rows")
         elif name.endswith("__memory") and part is not None:
             not_covered.append(f"the cache on disk of {name}")
-        elif hasattr(part, "get_params") and any(
-            key.endswith("_") and not key.endswith("__") for key in vars(part)
-        ):
-            not_covered.append(f"the parameter {name}, which was given already fitted")
     return assumptions, not_covered

@@ -48,7 +48,7 @@ class RetrainUnlearner(BaseRefitter):
     Parameters
     ----------
     estimator : estimator
-        Any scikit-learn estimator, unfitted. Only clones of it are fitted.
+        Any scikit-learn estimator. Only clones of it are fitted.
 
     Attributes
     ----------

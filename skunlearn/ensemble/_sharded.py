@@ -41,8 +41,8 @@ class ShardedUnlearner(BaseRefitter):
     Parameters
     ----------
     estimator : estimator
-        Any scikit-learn classifier or regressor, unfitted. Put the preprocessing in
-        it, as a pipeline, so that each shard learns its own.
+        Any scikit-learn classifier or regressor. Put the preprocessing in it, as a
+        pipeline, so that each shard learns its own.
     n_shards : int, default=10
         More shards make a request quicker, and each model weaker.
     min_shard_size : int, default=1

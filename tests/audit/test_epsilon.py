@@ -3,11 +3,14 @@ import pytest
 from broken_unlearners import DoesNothing, NoisyMean
 from scipy import sparse, stats
 from sklearn.base import BaseEstimator
+from sklearn.compose import make_column_transformer
 from sklearn.datasets import make_classification
 from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.pipeline import make_pipeline
 from sklearn.tree import ExtraTreeClassifier
 
-from skunlearn import CoreSwapMean, RetrainUnlearner
+from skunlearn import CoreSwapMean, RateConstrainedDPClassifier, RetrainUnlearner
+from skunlearn._solvers.sgd import noise
 from skunlearn.audit import empirical_epsilon
 from skunlearn.audit._epsilon import _bound
 from skunlearn.mechanisms import _core_swap, core_swap_tuning
@@ -32,7 +35,7 @@ def audit_the_swap():
 def test_the_core_swap_passes_with_little_to_spare():
     result = audit_the_swap()
     assert 1 < result.epsilon <= result.claimed == 3 < result.ceiling
-    assert "stands" in str(result)
+    assert "not refuted" in str(result)
 
 
 @pytest.mark.parametrize("field", ["radius", "halo_probability"])
@@ -45,6 +48,21 @@ def test_a_core_swap_with_a_tenth_of_its_noise_exceeds_its_claim(monkeypatch, fi
     assert "refuted" in str(result)
 
 
+@pytest.mark.parametrize("share", [1, 0.1])
+def test_private_training_with_a_tenth_of_its_noise_exceeds_its_claim(
+    monkeypatch, share
+):
+    add = noise.add_gaussian
+    monkeypatch.setattr(noise, "add_gaussian", lambda v, s, rng: add(v, s * share, rng))
+    rows = np.zeros((11, 2))
+    rows[:10, 0], rows[10, 1] = X[:10, 0], 4  # the canary has a column to itself
+    model = RateConstrainedDPClassifier(
+        constraints=None, max_steps=1, batch_size=11, clip_norm=0.1, learning_rate=0.1
+    )
+    result = empirical_epsilon(model, rows, y[:11], 10, n_runs=300, random_state=0)
+    assert result.exposed == (share < 1)
+
+
 @pytest.mark.parametrize(
     "estimator", [Ridge(), LogisticRegression(), ExtraTreeClassifier()], ids=repr
 )
@@ -52,6 +70,17 @@ def test_the_default_canary_exposes_doing_nothing(estimator):
     options = {"n_runs": 48, "random_state": 0}
     assert empirical_epsilon(DoesNothing(estimator), X, y, **options).epsilon > 0.5
     assert empirical_epsilon(RetrainUnlearner(estimator), X, y, **options).epsilon == 0
+
+
+@pytest.mark.parametrize("library", ["pandas", "polars"])
+def test_a_canary_joins_a_frame_and_its_fit_parameters(library):
+    module = pytest.importorskip(library)
+    frame = module.DataFrame({"a": X[:, 0], "b": X[:, 1]})
+    by_name = make_pipeline(make_column_transformer(("passthrough", ["b"])), Ridge())
+    params = {"sample_ids": ["one"] * 40, "ridge__sample_weight": module.Series(y + 1)}
+    assert empirical_epsilon(
+        DoesNothing(by_name), frame, y, n_runs=16, params=params
+    ).exposed
 
 
 def test_rounding_is_not_taken_for_a_leak():

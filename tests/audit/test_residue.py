@@ -103,7 +103,7 @@ def test_what_a_retained_row_shares_is_not_reported():
 @pytest.mark.parametrize("ids", [["user-100", "user-200"], [2**53 + 1, 2**60 + 1]])
 def test_ids_are_found_in_any_container(store, ids):
     absent = "user-300" if isinstance(ids[0], str) else 2**53
-    assert kinds(store(ids), ids=[absent, ids[1]]) == {("id", 1)}
+    assert kinds({"saved": store(ids)}, ids=[absent, ids[1]]) == {("id", 1)}
 
 
 def test_only_saved_state_counts():
@@ -117,6 +117,8 @@ def test_only_saved_state_counts():
 
 
 def test_bad_input():
+    with pytest.raises(TypeError, match="not a file name"):
+        find_residue("model.pkl", X)
     with pytest.raises(ValueError, match="rows or the ids"):
         find_residue(Ridge())
     with pytest.raises(ValueError, match="same columns"):

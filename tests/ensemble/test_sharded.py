@@ -112,6 +112,14 @@ def test_small_shards_can_sit_out():
         model.set_params(min_shard_size=99).fit(X, y)
 
 
+def test_a_shard_left_with_no_weight_sits_out():
+    last = np.flatnonzero(SHARDS == 0)[0]
+    weights = 1.0 * ((SHARDS != 0) | (last == POSITIONS))
+    model = ShardedUnlearner(Ridge(), 4).fit(X, y, sample_weight=weights)
+    assert model.estimators_[0] is not None
+    assert model.unlearn(last).estimators_[0] is None
+
+
 def test_only_classifiers_and_regressors():
     with pytest.raises(ValueError, match="KMeans is neither"):
         ShardedUnlearner(KMeans()).fit(X, y)

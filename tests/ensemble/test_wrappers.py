@@ -149,11 +149,17 @@ def test_what_a_refit_cannot_renew_is_on_the_certificate(wrap, tmp_path):
     assert any("'coef_init'" in text for text in warm.certificate_.assumptions)
 
     cached = make_pipeline(StandardScaler(), Ridge(), memory=str(tmp_path))
-    for estimator, words in [(Ridge().fit(X, y), "fitted"), (cached, "cache on disk")]:
-        with pytest.warns(PartialUnlearningWarning, match=words):
-            certificate = wrap(estimator).fit(X, y).unlearn(0).certificate_
-        assert words in certificate.not_covered[0]
-        assert certificate.covers == "weights"
+    with pytest.warns(PartialUnlearningWarning, match="cache on disk"):
+        certificate = wrap(cached).fit(X, y).unlearn(0).certificate_
+    assert "estimator__memory" in certificate.not_covered[0]
+
+
+def test_the_callers_own_fitted_estimator_is_not_saved(wrap):
+    neighbours = KNeighborsClassifier()
+    model = wrap(neighbours).fit(X, y)
+    neighbours.fit(X, y)
+    assert not find_residue(model.unlearn(0), X[:1])
+    assert model.estimator is neighbours
 
 
 def test_a_reused_seed_needs_requests_that_ignore_the_model():
