@@ -37,7 +37,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from ._compat import SETTINGS
 from ._digest import model_digest
 from ._random import generator, seed_from
-from ._rows import Request, check_aligned, restore
+from ._rows import Request, Rows, check_aligned, restore
 from ._version import __version__
 from .certificate import Certificate
 from .certificate import _Guarantee as Guarantee
@@ -176,6 +176,10 @@ class BaseUnlearner(BaseEstimator):
     def _digest(self) -> str:
         return model_digest(self)
 
+    def _keeps_rows(self) -> bool:
+        """Tell whether the fitted estimator holds its rows, and so can refit."""
+        return isinstance(self._rows, Rows) and ("X" in self._rows or self._is_step)
+
     def _is_seeded(self) -> bool:
         return self._seed is not None
 
@@ -199,7 +203,7 @@ class BaseUnlearner(BaseEstimator):
             }
             draft._seed = seed_from(params.get("random_state"))
             draft._fit_params = self._snapshot(params)
-            draft._release = vars(self).get("_first_release", 0)
+            draft._release = 0
             draft._cache = None
             draft.history_ = []
             draft._certify(draft._learn(X, *args, **kwargs), 0, None, created)

@@ -158,12 +158,7 @@ class _Ledger:
         for step in self._private_steps(model, fitted=True):
             latest = step.certificate_
             self._add(step, latest.noise if latest.kind == "private" else None)
-            # A pipeline that refitted this step replaced its certificates.
-            n_earlier = vars(step).get("_first_release", 0)
-            for _ in range(n_earlier):
-                self._add(step, None)
-            if not n_earlier:
-                n_rows = step.history_[0].n_retained
+            n_rows = step.history_[0].n_retained
         return n_rows
 
     def add_planned(self, model: Any, n_rows: int | None) -> None:
@@ -209,7 +204,7 @@ class _Ledger:
             elif getattr(step, "certify", None) == "prefix":
                 is_protected = True
                 self.not_covered[
-                    f"The last steps of {name}: only its checkpoint is private."
+                    f"The last steps of {name}: only its first checkpoint counts."
                 ] = None
                 yield step
             elif _is_row_wise(step):

@@ -2,7 +2,7 @@
 
 from ._ids import check_sample_ids
 from ._labels import encode_labels, narrow
-from ._request import Request, check_aligned
+from ._request import Request, check_aligned, is_per_row
 from ._store import Rows, Tally, restore
 
 __all__ = [
@@ -12,6 +12,7 @@ __all__ = [
     "check_aligned",
     "check_sample_ids",
     "encode_labels",
+    "is_per_row",
     "narrow",
     "restore",
 ]

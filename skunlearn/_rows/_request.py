@@ -10,6 +10,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from .._compat import _num_samples
+
 
 class Request(NamedTuple):
     """A request that has been checked, and is not empty."""
@@ -156,6 +158,16 @@ def parse_positions(idx: Any, n_total: int) -> np.ndarray:
             f"fit was given {n_total} rows. Pass ids as ids=..."
         )
     return positions
+
+
+def is_per_row(value: Any, X: Any) -> bool:
+    """Tell whether a fit parameter has an entry for each row, as scikit-learn does."""
+    if isinstance(value, str | Mapping):
+        return False
+    try:
+        return bool(_num_samples(value) == _num_samples(X))
+    except TypeError:
+        return False
 
 
 def check_aligned(X: Any, **per_row: Any) -> None:

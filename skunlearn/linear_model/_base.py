@@ -14,7 +14,7 @@ from .._compat import Interval, StrOptions, _check_sample_weight
 from .._digest import LINEAR, attributes
 from .._random import RANDOM_STATE_CONSTRAINT
 from .._rows import Request, Rows
-from .._solvers.linear.design import Design, Optimum, Reading
+from .._solvers.linear.design import MAX_DENSE_PARAMETERS, Design, Optimum, Reading
 from ..base import BaseUnlearner, Guarantee, shallow_copy
 from ..mechanisms._core_swap import swap_offset
 
@@ -68,6 +68,13 @@ class LinearUnlearner(BaseUnlearner):
     def _replace_features(self, X: Any) -> None:
         super()._replace_features(X)
         self._rescaling = None
+
+    def _follows_rescaling(self, centred: bool) -> bool:
+        """Tell whether a scaler's move is only a change of penalty, in a full metric."""
+        n_logits = len(getattr(self, "classes_", (0, 1))) - 1
+        n_weights = n_logits * (self.n_features_in_ + 1)
+        has_intercept = self._fit_params["fit_intercept"]
+        return n_weights <= MAX_DENSE_PARAMETERS and (has_intercept or not centred)
 
     def _as_saved(self) -> LinearUnlearner:
         if not self._is_step:

@@ -1,0 +1,156 @@
+"""What each kind of step learns from rows, and so what a request must do about it."""
+
+from __future__ import annotations
+
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+from sklearn.compose import ColumnTransformer, make_column_selector
+from sklearn.feature_extraction import FeatureHasher
+from sklearn.feature_extraction.text import HashingVectorizer
+from sklearn.frozen import FrozenEstimator
+from sklearn.impute import SimpleImputer
+from sklearn.preprocessing import (
+    Binarizer,
+    FunctionTransformer,
+    MaxAbsScaler,
+    MinMaxScaler,
+    Normalizer,
+    OneHotEncoder,
+    OrdinalEncoder,
+    PolynomialFeatures,
+    StandardScaler,
+)
+
+from ..base import BaseUnlearner
+from ._trackers import (
+    CategoryTracker,
+    ImputerTracker,
+    MaxAbsTracker,
+    MinMaxTracker,
+    StepTracker,
+)
+from ._tree import is_container
+
+# By exact class, since a subclass may learn more. None: it learns nothing.
+_TRACKERS: dict[type, type[StepTracker] | None] = {
+    Binarizer: None,
+    FeatureHasher: None,
+    HashingVectorizer: None,
+    Normalizer: None,
+    PolynomialFeatures: None,
+    MaxAbsScaler: MaxAbsTracker,
+    MinMaxScaler: MinMaxTracker,
+    OneHotEncoder: CategoryTracker,
+    OrdinalEncoder: CategoryTracker,
+    SimpleImputer: ImputerTracker,
+}
+
+
+def register_step(step_class: type, tracker: type[StepTracker] | None = None) -> None:
+    """Tell :class:`Pipeline` how to handle a transformer without refitting it.
+
+    A pipeline is correct for any transformer, so this is only for speed.
+    Certificates take your word for it, and list it as an assumption.
+
+    Parameters
+    ----------
+    step_class : type
+        A transformer whose output for a row depends on that row and its fitted state
+        alone, and whose ``fit_transform`` equals ``fit`` then ``transform``.
+        Subclasses are not included.
+    tracker : subclass of StepTracker, default=None
+        Follows the fitted state from counts. None declares that ``fit`` learns
+        nothing from the values of the rows.
+
+    Examples
+    --------
+    >>> from sklearn.base import BaseEstimator, TransformerMixin
+    >>> from skunlearn.pipeline import register_step
+    >>> class Halve(TransformerMixin, BaseEstimator):
+    ...     def fit(self, X, y=None):
+    ...         return self
+    ...     def transform(self, X):
+    ...         return X / 2
+    >>> register_step(Halve)
+    """
+    if not (isinstance(step_class, type) and hasattr(step_class, "transform")):
+        raise TypeError(f"step_class must be a transformer class, got {step_class!r}.")
+    if tracker is not None and not (
+        isinstance(tracker, type) and issubclass(tracker, StepTracker)
+    ):
+        raise TypeError(f"tracker must be a subclass of StepTracker, got {tracker!r}.")
+    _TRACKERS[step_class] = tracker
+
+
+class Handling(NamedTuple):
+    """How requests treat one step, and why."""
+
+    kind: Literal["fixed", "frozen", "private", "counts", "rescale", "refit", "follows"]
+    reason: str
+    tracker: type[StepTracker] | None = None
+
+
+_FIXED = Handling("fixed", "it learns nothing from the rows")
+
+
+def handling(step: Any) -> Handling:
+    """Classify a step from its parameters. A container answers for itself alone."""
+    if type(step) is ColumnTransformer and any(
+        callable(columns) and not isinstance(columns, make_column_selector)
+        for _, _, columns in step.transformers
+    ):
+        return Handling("refit", "a function chooses its columns, and may read values")
+    if is_container(step) or _is_fixed_by_parameters(step):
+        return _FIXED
+    if isinstance(step, FrozenEstimator):
+        return Handling("frozen", "it is frozen")
+    if is_private(step):
+        return Handling("private", "it is differentially private")
+    if type(step) is StandardScaler:
+        return Handling("rescale", "the last step follows its mean and scale")
+    if type(step) not in _TRACKERS:
+        return Handling("refit", "it may learn anything from the rows")
+    tracker = _TRACKERS[type(step)]
+    if tracker is None:
+        return _FIXED
+    if reason := tracker._obstacle(step):
+        return Handling("refit", reason)
+    return Handling("counts", tracker._summary, tracker)
+
+
+def is_private(step: Any) -> bool:
+    """Tell whether a fitted step is private for every row, and keeps none."""
+    return (
+        isinstance(step, BaseUnlearner)
+        and "history_" in vars(step)
+        and step.certificate_.protects_retained
+        and not step._keeps_rows()
+    )
+
+
+def _is_fixed_by_parameters(step: Any) -> bool:
+    if type(step) is FunctionTransformer:
+        is_elementwise = isinstance(step.func, np.ufunc) and not step.func.signature
+        return step.func is None or (is_elementwise and not step.kw_args)
+    if type(step) in (OneHotEncoder, OrdinalEncoder):
+        groups = step.min_frequency is not None or step.max_categories is not None
+        return not groups and not isinstance(step.categories, str)
+    if type(step) is SimpleImputer:
+        keeps_columns = step.keep_empty_features and not step.add_indicator
+        return step.strategy == "constant" and keeps_columns
+    return False
+
+
+def assumption(name: str, step: Any) -> str | None:
+    """Return what a certificate takes on trust about a step, if anything."""
+    label = describe(name, step)
+    if isinstance(step, FrozenEstimator):
+        return f"The frozen step {label} never saw the deleted rows, and is row-wise."
+    if type(step) in _TRACKERS and not type(step).__module__.startswith("sklearn."):
+        return f"The step {label} behaves as it was registered."
+    return None
+
+
+def describe(name: str, step: Any) -> str:
+    return f"{name!r} ({type(step).__name__})"

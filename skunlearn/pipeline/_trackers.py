@@ -1,0 +1,260 @@
+"""Steps whose fitted state can be followed from counts over the rows."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from sklearn.impute import MissingIndicator
+from sklearn.preprocessing import OrdinalEncoder
+from sklearn.utils import check_array
+
+from .._compat import imputer_input, infrequent_places
+from .._rows import narrow
+from ..base import shallow_copy
+
+# Distinct values followed on each side of a median. Past them, the step is refitted.
+_MEDIAN_WINDOW = 512
+
+
+class Untrackable(Exception):
+    """A step's input rules out its fast path. The message says why."""
+
+
+class StepTracker:
+    """Follows a fitted transformer's state from counts, so that it need not be refitted.
+
+    Subclass it, and pass the subclass to :func:`register_step`. The pipeline keeps
+    each row's indicators, erases them with the row, and never saves a tracker.
+
+    Examples
+    --------
+    A transformer that divides by the largest value stays as it is while some row
+    still holds that value:
+
+    >>> import numpy as np
+    >>> from sklearn.base import BaseEstimator, TransformerMixin
+    >>> from skunlearn.pipeline import StepTracker, register_step
+    >>> class ByLargest(TransformerMixin, BaseEstimator):
+    ...     def fit(self, X, y=None):
+    ...         self.largest_ = np.max(X, axis=0)
+    ...         return self
+    ...     def transform(self, X):
+    ...         return X / self.largest_
+    >>> class LargestTracker(StepTracker):
+    ...     def indicators(self, step, X):
+    ...         return X == step.largest_
+    ...     def update(self, step, counts, n_rows):
+    ...         return step if counts.all() else None
+    >>> register_step(ByLargest, LargestTracker)
+    """
+
+    _summary = "it is refitted only when its counts call for it"
+
+    def indicators(self, step: Any, X: Any) -> Any:
+        """Say what each row adds to the counts. This is called once, first.
+
+        Parameters
+        ----------
+        step : transformer
+            The fitted step.
+        X : array-like, sparse matrix or frame
+            The retained rows, as the step receives them.
+
+        Returns
+        -------
+        {array-like, sparse matrix} of shape (n_rows, n_counts)
+            Booleans or integers.
+        """
+        raise NotImplementedError
+
+    def update(self, step: Any, counts: np.ndarray, n_rows: int) -> Any:
+        """Return the step as ``fit`` on the remaining rows would leave it.
+
+        Change neither the step nor the tracker: the request may yet fail.
+
+        Parameters
+        ----------
+        step : transformer
+            The fitted step.
+        counts : ndarray of shape (n_counts,)
+            The sums of the remaining rows' indicators.
+        n_rows : int
+            The number of remaining rows.
+
+        Returns
+        -------
+        transformer or None
+            The step itself, or a copy that transforms the remaining rows just as it
+            does. None, where neither is certain, makes the pipeline refit.
+        """
+        raise NotImplementedError
+
+    @staticmethod
+    def _obstacle(step: Any) -> str | None:
+        """Name a parameter that rules this tracker out."""
+        return None
+
+
+def changed(step: Any, **attributes: Any) -> Any:
+    """Return a copy of a step with some attributes replaced."""
+    copy = shallow_copy(step)
+    vars(copy).update(attributes)
+    return copy
+
+
+def as_floats(X: Any) -> Any:
+    """Convert X as scikit-learn's scalers do."""
+    floats = [np.float64, np.float32, np.float16]
+    return check_array(X, accept_sparse="csr", dtype=floats, ensure_all_finite=False)
+
+
+def _one_hot(codes: list[np.ndarray], sizes: list[int]) -> tuple[Any, np.ndarray]:
+    """Return indicators for several columns of codes, and where each column's begin."""
+    starts = np.cumsum([0, *sizes])
+    indices = (np.column_stack(codes) + starts[:-1]).ravel()
+    indptr = np.arange(0, len(indices) + 1, len(codes))
+    entries = (np.ones(len(indices), dtype=bool), indices, indptr)
+    return sparse.csr_matrix(entries, shape=(len(indptr) - 1, starts[-1])), starts
+
+
+class MinMaxTracker(StepTracker):
+    _summary = "it is refitted only when the last holder of an extreme leaves"
+
+    def indicators(self, step: Any, X: Any) -> Any:
+        X = as_floats(X)
+        return np.hstack([step.data_min_ == X, step.data_max_ == X])
+
+    def update(self, step: Any, counts: np.ndarray, n_rows: int) -> Any:
+        holds = counts.reshape(2, -1).all(axis=0) | np.isnan(step.data_min_)
+        return changed(step, n_samples_seen_=n_rows) if holds.all() else None
+
+
+class MaxAbsTracker(StepTracker):
+    _summary = MinMaxTracker._summary
+
+    def indicators(self, step: Any, X: Any) -> Any:
+        X = sparse.coo_matrix(as_floats(X))
+        X.sum_duplicates()
+        is_missing = np.isnan(X.data)
+        marked = is_missing | (np.abs(X.data) == step.max_abs_[X.col])
+        places = X.row[marked], (X.col + X.shape[1] * is_missing)[marked]
+        return sparse.csr_matrix((marked[marked], places), (X.shape[0], 2 * X.shape[1]))
+
+    def update(self, step: Any, counts: np.ndarray, n_rows: int) -> Any:
+        holders, missing = counts.reshape(2, -1)
+        is_zero = (step.max_abs_ == 0) & (missing < n_rows)
+        holds = (holders > 0) | is_zero | np.isnan(step.max_abs_)
+        return changed(step, n_samples_seen_=n_rows) if holds.all() else None
+
+
+class CategoryTracker(StepTracker):
+    _summary = "it is refitted only when a category leaves or becomes infrequent"
+
+    @staticmethod
+    def _obstacle(step: Any) -> str | None:
+        is_inferred = isinstance(step.categories, str)
+        return None if is_inferred else "it groups declared categories by frequency"
+
+    def indicators(self, step: Any, X: Any) -> Any:
+        texts = [found for found in step.categories_ if found.dtype.kind in "SU"]
+        if texts and all(narrow(found).dtype != found.dtype for found in texts):
+            raise Untrackable("the width of its strings is set by another column")
+        # Without grouping, the codes follow the order of categories_, with NaN last.
+        encoder = OrdinalEncoder(dtype=np.int64, encoded_missing_value=-1)  # type: ignore[arg-type]
+        codes = np.asarray(encoder.fit_transform(X))
+        sizes = [len(found) for found in step.categories_]
+        indicators, self.starts = _one_hot(list((codes % sizes).T), sizes)
+        return indicators
+
+    def update(self, step: Any, counts: np.ndarray, n_rows: int) -> Any:
+        if not counts.all():
+            return None
+        if hasattr(step, "_infrequent_indices"):
+            for column, own in enumerate(np.split(counts, self.starts[1:-1])):
+                if not np.array_equal(*infrequent_places(step, own, n_rows, column)):
+                    return None
+        return step
+
+
+class ImputerTracker(StepTracker):
+    """Counts, for each column: missing, below a window, each value in it, and above."""
+
+    _summary = "it is refitted only when a value that it fills in changes"
+
+    @staticmethod
+    def _obstacle(step: Any) -> str | None:
+        is_counted = step.strategy in ("constant", "median", "most_frequent")
+        return None if is_counted else "its statistic moves with every row"
+
+    def indicators(self, step: Any, X: Any) -> Any:
+        if sparse.issparse(X):
+            raise Untrackable("its input is sparse")
+        X = imputer_input(step, X)
+        finder = MissingIndicator(missing_values=step.missing_values, features="all")
+        missing = np.asarray(finder.fit_transform(X))
+        self.had_missing, self.windows, codes = missing.any(axis=0), [], []
+        for column, is_missing in zip(X.T, missing.T, strict=True):
+            window, places = self._window(step.strategy, column[~is_missing])
+            self.windows.append(window)
+            codes.append(np.zeros(len(column), dtype=np.int64))
+            codes[-1][~is_missing] = 2 + np.clip(places, -1, len(window))
+        indicators, self.starts = _one_hot(codes, [len(w) + 3 for w in self.windows])
+        return indicators
+
+    @staticmethod
+    def _window(strategy: str, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return the values to follow, and each row's place relative to the first."""
+        if strategy == "constant" or not len(values):
+            return values[:0], np.zeros(len(values), dtype=np.int64)
+        try:
+            distinct, places = np.unique(values, return_inverse=True)
+        except TypeError:
+            raise Untrackable("its values cannot be ordered") from None
+        if strategy == "most_frequent":
+            return distinct, places
+        middle = int(np.median(places))
+        first = max(middle - _MEDIAN_WINDOW, 0)
+        return distinct[first : middle + _MEDIAN_WINDOW], places - first
+
+    def update(self, step: Any, counts: np.ndarray, n_rows: int) -> Any:
+        missing = counts[self.starts[:-1]]
+        if ((missing > 0) != self.had_missing).any() or (missing == n_rows).any():
+            return None
+        if step.strategy == "constant":
+            return step
+        statistics = step.statistics_.copy()
+        for column, own in enumerate(np.split(counts, self.starts[1:-1])):
+            window = self.windows[column]
+            if step.strategy == "most_frequent":
+                statistics[column] = window[own[2:-1].argmax()]
+                continue
+            n_values = n_rows - own[0]
+            ranks = [(n_values - 1) // 2, n_values // 2]
+            low, high = own[1:].cumsum().searchsorted(ranks, side="right") - 1
+            if low < 0 or high >= len(window):
+                return None
+            statistics[column] = (window[low] + window[high]) / 2
+        # Where no retained row is missing, the later steps never saw the statistic.
+        if (statistics != step.statistics_)[self.had_missing].any():
+            return None
+        return changed(step, statistics_=statistics)
+
+
+class DensityTracker(StepTracker):
+    """Follows a ColumnTransformer's choice between sparse and dense output."""
+
+    def indicators(self, step: Any, X: Any) -> Any:
+        """Count each row's entries, given the list of the parts' outputs."""
+        self.width = sum(part.shape[1] for part in X)
+        entries = np.zeros(X[0].shape[0], dtype=np.int64)
+        for part in X:
+            entries += (
+                np.diff(part.tocsr().indptr) if sparse.issparse(part) else part.shape[1]
+            )
+        return entries[:, None]
+
+    def update(self, step: Any, counts: np.ndarray, n_rows: int) -> Any:
+        is_sparse = counts[0] / (n_rows * self.width) < step.sparse_threshold
+        return step if is_sparse == step.sparse_output_ else None
