@@ -1,10 +1,13 @@
 """The public contract checks, on every estimator that is shipped."""
 
+from sklearn.decomposition import PCA
 from sklearn.linear_model import LogisticRegression
+from sklearn.preprocessing import MinMaxScaler, StandardScaler
 from sklearn.tree import DecisionTreeRegressor
 
 import skunlearn
 from skunlearn.audit import parametrize_with_unlearner_checks
+from skunlearn.pipeline import Pipeline, make_pipeline
 
 QUICK = {"max_steps": 12}
 ESTIMATORS = [
@@ -21,11 +24,15 @@ ESTIMATORS = [
     skunlearn.NewtonUnlearnLogistic(delta=0, class_weight="balanced"),
     skunlearn.RateConstrainedDPClassifier(**QUICK),
     skunlearn.RateConstrainedDPClassifier(keep_data=True, privacy_unit="id", **QUICK),
+    skunlearn.PrivateScaler(),
     skunlearn.RetrainUnlearner(LogisticRegression()),
     skunlearn.RewindToDeleteClassifier(hidden_layer_sizes=(4,), **QUICK),
     skunlearn.RewindToDeleteClassifier(certify="output", **QUICK),
     skunlearn.RewindToDeleteRegressor(privacy_unit="id", target_range=(-3, 3), **QUICK),
     skunlearn.ShardedUnlearner(DecisionTreeRegressor(), n_shards=2),
+    make_pipeline(StandardScaler(), skunlearn.CoreSwapRidge()),
+    make_pipeline(MinMaxScaler(), skunlearn.NewtonUnlearnLogistic()),
+    make_pipeline(PCA(2), LogisticRegression()),
 ]
 
 
@@ -39,4 +46,4 @@ def test_no_estimator_is_left_out():
         getattr(skunlearn, name) for name in skunlearn.__all__ if name[0].isupper()
     )
     unlearners = {kind for kind in public if hasattr(kind, "unlearn")}
-    assert unlearners == set(map(type, ESTIMATORS))
+    assert unlearners | {Pipeline} == set(map(type, ESTIMATORS))

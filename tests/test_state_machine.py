@@ -25,14 +25,17 @@ from hypothesis.stateful import (
     run_state_machine_as_test,
 )
 from sklearn.base import clone, is_classifier, is_regressor
+from sklearn.decomposition import PCA
 from sklearn.exceptions import NotFittedError
 from sklearn.linear_model import Ridge
+from sklearn.preprocessing import MinMaxScaler, StandardScaler
 from sklearn.tree import DecisionTreeClassifier
 from sklearn.utils.validation import has_fit_parameter
 
 import skunlearn as sk
 from skunlearn.audit import find_residue
 from skunlearn.audit._observe import outputs_of, weights_of
+from skunlearn.pipeline import Pipeline, make_pipeline
 
 SEED = {"random_state": 0}
 SWAP = {"epsilon": 200, "capacity": 1e-7, **SEED}
@@ -43,6 +46,7 @@ CASES = {
     "mean": (sk.CoreSwapMean(), 1e-12),
     "mean-swap": (sk.CoreSwapMean(**SWAP), 1e-6),
     "ridge": (sk.CoreSwapRidge(), 1e-9),
+    "ridge-without-rows": (sk.CoreSwapRidge(keep_data=False), 1e-9),
     "ridge-swap": (sk.CoreSwapRidge(**SWAP), 1e-6),
     "logistic": (sk.CoreSwapLogistic(), 1e-9),
     "logistic-swap": (sk.CoreSwapLogistic(**SWAP), 1e-6),
@@ -57,6 +61,10 @@ CASES = {
         sk.RewindToDeleteRegressor(max_steps=10, certify="output", capacity=4, **SEED),
         None,
     ),
+    "pipeline-downdated": (make_pipeline(StandardScaler(), sk.CoreSwapRidge()), 1e-9),
+    "pipeline-counted": (make_pipeline(MinMaxScaler(), sk.CoreSwapLogistic()), 1e-9),
+    "pipeline-refitted": (make_pipeline(PCA(2), sk.ShardedUnlearner(Ridge(), 2)), 1e-9),
+    "private-scaler": (sk.PrivateScaler(**SEED), None),
     "private": (sk.RateConstrainedDPClassifier(max_steps=10, **SEED), None),
     "private-with-rows": (
         sk.RateConstrainedDPClassifier(max_steps=10, keep_data=True, **SEED),
@@ -128,10 +136,16 @@ class Life(RuleBasedStateMachine):
     def rows_of(self, people):
         return np.isin(np.arange(N_ROWS) // 2, list(people))
 
+    def brought(self, rows):
+        """Return what a request must bring to a ridge that keeps no rows."""
+        if isinstance(self.model, sk.CoreSwapRidge) and not self.model.keep_data:
+            return {"X": self.X[rows], "y": self.y[rows]}
+        return {}
+
     def record(self, rows):
         """Send a request that went through to the twin."""
         if (rows & self.alive).any():
-            self.twin.unlearn(rows & self.alive)
+            self.twin.unlearn(rows & self.alive, **self.brought(rows & self.alive))
             self.alive = self.alive & ~rows
             self.refit = None
 
@@ -165,6 +179,7 @@ class Life(RuleBasedStateMachine):
             request = {"ids": IDS[rows]}
         else:
             request = {"idx": rows if form == "mask" else np.flatnonzero(rows)}
+        request |= self.brought(rows)
         if (rows & ~self.alive).any():
             with pytest.raises(ValueError, match="already deleted"):
                 self.model.unlearn(**request)
@@ -174,7 +189,7 @@ class Life(RuleBasedStateMachine):
 
     @property
     def keeps_rows(self):
-        return getattr(self.estimator, "keep_data", True)
+        return self.model._keeps_rows()
 
     @rule(
         people=PEOPLE,
@@ -184,7 +199,7 @@ class Life(RuleBasedStateMachine):
     def interrupted_request(self, people, function, n_lines):
         rows, n_certificates = self.rows_of(people), len(self.model.history_)
         with interrupt(function, n_lines):
-            self.model.unlearn(rows, errors="ignore")
+            self.model.unlearn(rows, errors="ignore", **self.brought(rows))
         if len(self.model.history_) > n_certificates:
             self.record(rows)
 
@@ -291,4 +306,6 @@ def test_a_model_that_changes_before_it_commits_is_caught():
 def test_no_estimator_is_left_out():
     public = (getattr(sk, name) for name in sk.__all__ if name[0].isupper())
     unlearners = {kind for kind in public if hasattr(kind, "unlearn")}
-    assert unlearners == {type(estimator) for estimator, _ in CASES.values()}
+    assert unlearners | {Pipeline} == {
+        type(estimator) for estimator, _ in CASES.values()
+    }

@@ -39,7 +39,8 @@ class EmpiricalEpsilon:
     confidence : float
         The least probability, over the runs, that the bound is right.
     claimed : float or None
-        The certificate's epsilon for the canary's rows, or None without one.
+        The certificate's epsilon for the canary's rows, or None if there is none, or it
+        names something as not covered.
     ceiling : float
         The bound that a perfect attack would reach with this many runs. A claim above
         it was not put to any test.
@@ -70,7 +71,7 @@ class EmpiricalEpsilon:
 
     def __str__(self) -> str:
         if self.claimed is None:
-            verdict = "The model makes no claim."
+            verdict = "No certificate makes a claim for the whole model."
         elif self.exposed:
             verdict = f"The claim of {self.claimed:.3g} is refuted."
         elif self.claimed >= self.ceiling:
@@ -276,7 +277,7 @@ def _run(
 
 
 def _claim(certificate: Any, n_rows: int) -> tuple[float | None, float]:
-    if certificate is None or certificate.kind == "none":
+    if certificate is None or certificate.kind == "none" or certificate.not_covered:
         return None, 0.0
     if certificate.unit == "all" or n_rows == 1:
         return certificate.epsilon, certificate.delta

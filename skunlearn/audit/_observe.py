@@ -27,19 +27,16 @@ def weights_of(model: Any) -> np.ndarray | None:
         value = getattr(model, name, [])
         parts += value if isinstance(value, list) else [value]
     if parts:
-        return _flatten(parts)
-
+        return np.concatenate([_dense(part).ravel() for part in parts], dtype=float)
     inner = _inner(model)
-    if inner is not None:
-        return weights_of(inner)
-    return None
+    return None if inner is None else weights_of(inner)
 
 
 def outputs_of(model: Any, X: Any, like: Any = None) -> np.ndarray | None:
     """Return the finest numeric output that the model has, and ``like`` has too."""
-    for method in ("decision_function", "predict_proba", "predict"):
+    for method in ("decision_function", "predict_proba", "predict", "transform"):
         if hasattr(model, method) and (like is None or hasattr(like, method)):
-            outputs = np.asarray(getattr(model, method)(X))
+            outputs = _dense(getattr(model, method)(X))
             if method == "predict" and is_classifier(model):
                 outputs = outputs[..., None] == model.classes_
             return outputs.reshape(len(outputs), -1).astype(np.float64)
@@ -50,8 +47,7 @@ def losses_of(model: Any, X: Any, y: Any) -> np.ndarray:
     """Return each row's loss, by the finest measure that the model allows."""
     if not hasattr(model, "predict"):
         if hasattr(model, "location_"):
-            X = X.toarray() if sparse.issparse(X) else np.asarray(X)
-            return np.sum((X - model.location_) ** 2, axis=1)
+            return np.sum((_dense(X) - model.location_) ** 2, axis=1)
         raise TypeError(f"{type(model).__name__} has no predict method to attack.")
 
     y = np.asarray(y)
@@ -78,6 +74,5 @@ def _inner(model: Any) -> Any:
     return getattr(model, "best_estimator_", getattr(model, "estimator_", None))
 
 
-def _flatten(parts: list[Any]) -> np.ndarray:
-    dense = [part.toarray() if sparse.issparse(part) else part for part in parts]
-    return np.concatenate([np.ravel(part) for part in dense]).astype(np.float64)
+def _dense(values: Any) -> np.ndarray:
+    return values.toarray() if sparse.issparse(values) else np.asarray(values)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import math
 import sys
 from collections.abc import Callable, Sequence
@@ -12,6 +13,7 @@ from typing import Any
 import numpy as np
 from joblib import effective_n_jobs
 from scipy import sparse
+from sklearn import get_config
 from sklearn.base import clone
 from sklearn.pipeline import Pipeline
 from sklearn.utils import indexable
@@ -27,6 +29,8 @@ from .._compat import (
 )
 from .._random import RANDOM_STATE_CONSTRAINT, seed_from
 from .._rows._request import parse_positions
+from ..base import BaseUnlearner
+from ..pipeline import unlearn
 
 CONFIDENCE = [Interval(Real, 0, 1, closed="neither")]
 SHARED_CONSTRAINTS = {
@@ -56,12 +60,7 @@ class Experiment:
         cls, estimator: Any, X: Any, y: Any, idx: Any, params: dict[str, Any] | None
     ) -> Experiment:
         """Build an experiment from an audit's arguments, or say what is wrong."""
-        if not _can_unlearn(estimator):
-            raise TypeError(
-                f"{type(estimator).__name__} has no unlearn method, so there is "
-                "nothing to audit. Wrap it in RetrainUnlearner or ShardedUnlearner, "
-                "or give it a method unlearn(idx)."
-            )
+        unlearner, prefix = _find_unlearner(estimator)
         X, y = indexable(X, y)
         everyone = np.arange(_num_samples(X))
         deleted = parse_positions(idx, everyone.size)
@@ -71,9 +70,11 @@ class Experiment:
                 f"{deleted.size} of {everyone.size}."
             )
         params = dict(params or {})
-        if has_fit_parameter(estimator, "sample_ids"):
+        is_ours = isinstance(unlearner, BaseUnlearner)
+        takes_ids = is_ours or has_fit_parameter(unlearner, "sample_ids")
+        if takes_ids and not any(key.endswith("sample_ids") for key in params):
             # The retrain then knows each row by its old position, as shards require.
-            params.setdefault("sample_ids", everyone)
+            params[f"{prefix}sample_ids"] = everyone
         return cls(estimator, X, y, deleted, np.delete(everyone, deleted), params)
 
     def rows(self, positions: np.ndarray) -> tuple[Any, Any]:
@@ -92,12 +93,23 @@ class Experiment:
     def forget(self, model: Any) -> Any:
         """Send the request to a trained model, and return the model that results."""
         if hasattr(model, "unlearn"):
-            result = model.unlearn(self.deleted.copy())
+            result = model.unlearn(self.deleted.copy(), **self._brought(model))
             return result if isinstance(result, type(model)) else model
-        from ..pipeline import unlearn
-
         unlearn(model, self.deleted)
         return model
+
+    def _brought(self, model: Any) -> dict[str, Any]:
+        """Return the deleted rows, for a model that keeps none and asks for them."""
+        if getattr(model, "keep_data", True):
+            return {}
+        X, y = self.rows(self.deleted)
+        rows = {
+            "X": X,
+            "y": y,
+            **_check_method_params(self.X, self.params, self.deleted),
+        }
+        wanted = inspect.signature(model.unlearn).parameters
+        return {name: value for name, value in rows.items() if name in wanted}
 
     def _fit(self, positions: np.ndarray, seed: int) -> Any:
         params = _check_method_params(self.X, self.params, positions)
@@ -188,10 +200,19 @@ def row_keys(X: Any) -> np.ndarray:
         return np.array([hash(repr(row)) for row in rows])
 
 
-def _can_unlearn(model: Any) -> bool:
-    if hasattr(model, "unlearn"):
-        return True
-    if isinstance(model, Pipeline):
-        return _can_unlearn(model.steps[-1][1])
-    is_search = hasattr(model, "refit") and hasattr(model, "estimator")
-    return is_search and _can_unlearn(model.estimator)
+def _find_unlearner(model: Any) -> tuple[Any, str]:
+    """Look inside pipelines and searches. Also return the prefix of fit parameters."""
+    prefix = ""
+    while not hasattr(model, "unlearn"):
+        if isinstance(model, Pipeline):
+            name, model = model.steps[-1]
+            prefix += "" if get_config()["enable_metadata_routing"] else f"{name}__"
+        elif hasattr(model, "refit") and hasattr(model, "estimator"):
+            model = model.estimator
+        else:
+            raise TypeError(
+                f"{type(model).__name__} has no unlearn method, so there is nothing to "
+                "audit. Wrap it in RetrainUnlearner or ShardedUnlearner, or give it a "
+                "method unlearn(idx)."
+            )
+    return model, prefix

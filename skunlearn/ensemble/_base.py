@@ -44,7 +44,7 @@ class BaseRefitter(MetaEstimatorMixin, BaseUnlearner):
         Parameters
         ----------
         X : array-like, sparse matrix, frame or list of n_samples rows
-            Whatever ``estimator`` takes. A frame's index is dropped.
+            Whatever ``estimator`` takes.
         y : array-like of n_samples rows, default=None
             The targets.
         sample_ids : array-like of shape (n_samples,), default=None

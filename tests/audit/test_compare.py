@@ -1,14 +1,16 @@
+import joblib
 import numpy as np
 import pytest
 from broken_unlearners import DoesNothing
 from scipy import sparse
+from sklearn.base import clone
 from sklearn.datasets import make_classification
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.tree import ExtraTreeClassifier
 
-from skunlearn import RetrainUnlearner, ShardedUnlearner
+from skunlearn import CoreSwapRidge, RetrainUnlearner, ShardedUnlearner, pipeline
 from skunlearn.audit import compare_to_retrain, empirical_epsilon, membership_inference
 
 X, y = make_classification(400, 6, flip_y=0.4, random_state=0)
@@ -42,8 +44,10 @@ def test_a_random_model_is_read_against_the_spread_of_retraining(wrap, sound):
     assert (abs(gap) < 2 * result.score_spread["deleted"].mean()) == sound
 
 
-def test_shards_keep_their_rows_in_the_retrain():
-    result = compare_to_retrain(ShardedUnlearner(Ridge(), 3), X, y, GONE, n_repeats=1)
+@pytest.mark.parametrize("around", [clone, make_pipeline, pipeline.make_pipeline])
+def test_shards_keep_their_rows_in_the_retrain(around):
+    model = around(ShardedUnlearner(Ridge(), 3))
+    result = compare_to_retrain(model, X, y, GONE, n_repeats=1)
     assert result.disagreement["retained"] == 0
 
 
@@ -71,14 +75,24 @@ def test_an_undefined_score_on_the_deleted_rows_is_nan():
     assert result.scores["retained"] < 0
 
 
-def test_parallel_runs_agree_with_serial_ones_and_show_progress(capsys):
+def test_a_model_that_keeps_no_rows_is_brought_them():
+    model, params = CoreSwapRidge(keep_data=False), {"sample_weight": y + 1.0}
+    result = compare_to_retrain(model, X, y, GONE, params=params, n_repeats=1)
+    assert result.weight_distance < 1e-10
+
+
+@pytest.mark.parametrize(
+    "backend", ["threading", pytest.param("loky", marks=pytest.mark.slow)]
+)
+def test_parallel_runs_agree_with_serial_ones_and_show_progress(capsys, backend):
     def run(**options):
         model = RetrainUnlearner(ExtraTreeClassifier())
         return str(compare_to_retrain(model, X, y, GONE, random_state=0, **options))
 
     serial = run()
     assert not capsys.readouterr().err
-    assert run(n_jobs=2, verbose=True) == serial
+    with joblib.parallel_backend(backend):
+        assert run(n_jobs=2, verbose=True) == serial
     progress = capsys.readouterr().err
     assert "2/15 runs" in progress
     assert progress.endswith("15/15 runs\n")

@@ -24,7 +24,7 @@ def test_a_tenth_of_the_noise_is_exposed_and_all_of_it_passes():
     assert empirical_epsilon(NoisyMean(1.0), ROWS, None, 9, **options).epsilon < 1
     broken = empirical_epsilon(NoisyMean(0.1), ROWS, None, 9, **options)
     assert broken.epsilon > 2
-    assert "makes no claim" in str(broken)
+    assert "No certificate makes a claim" in str(broken)
 
 
 def audit_the_swap():
