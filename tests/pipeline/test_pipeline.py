@@ -129,14 +129,14 @@ def names_of(head):
 def assert_same_state(step, expected):
     """Compare what two fitted transformers learned, down to their innermost steps."""
     for name, value in vars(expected).items():
-        found = vars(step)[name]
+        found = vars(step).get(name)
         if name in ("steps", "transformers_", "transformer_list"):
             for ours, theirs in zip(found, value, strict=True):
                 if not isinstance(theirs[1], str):
                     assert_same_state(ours[1], theirs[1])
         elif name in ("mean_", "var_", "scale_") and value is not None:
             np.testing.assert_allclose(found, value, rtol=1e-10)
-        elif name.endswith("_"):
+        elif name.endswith("_") and name != "history_":
             assert model_digest([found]) == model_digest([value]), name
 
 

@@ -1,0 +1,126 @@
+import pickle
+import warnings
+
+import numpy as np
+import pytest
+import sklearn
+from oracles import reloaded
+from sklearn import pipeline as stock
+from sklearn.model_selection import GridSearchCV
+from sklearn.preprocessing import MinMaxScaler, Normalizer, StandardScaler
+
+from skunlearn import (
+    PartialUnlearningWarning,
+    PrivateScaler,
+    RateConstrainedDPClassifier,
+    RewindToDeleteClassifier,
+    unlearn,
+)
+from skunlearn.accounting import epsilon_spent
+from skunlearn.pipeline import make_pipeline
+
+rng = np.random.default_rng(0)
+X = rng.standard_normal((3000, 2))
+y, groups = (X[:, 0] > 0).astype(int), rng.integers(0, 2, 3000)
+ids = [f"person-{row}" for row in range(3000)]
+
+
+def scaler(**params):
+    return PrivateScaler((-50, 50), epsilon=2.0, **params)
+
+
+def classifier(**params):
+    return RateConstrainedDPClassifier(
+        **{"max_steps": 20, "constraints": None} | params
+    )
+
+
+def test_no_rows_are_kept_and_budgets_add():
+    model = make_pipeline(scaler(), Normalizer(), classifier()).fit(
+        X, y, sample_ids=ids
+    )
+    saved = pickle.dumps(model)
+    assert len(saved) < 0.2 * X.nbytes
+    assert b"person-" not in saved
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        certificate = (
+            reloaded(model).unlearn(3).unlearn(ids="anyone").purge().certificate_
+        )
+    assert certificate.noise == (
+        *model[0].certificate_.noise,
+        *model[-1].certificate_.noise,
+    )
+    assert certificate.epsilon == epsilon_spent(certificate.noise, certificate.delta)
+    assert 2 < certificate.epsilon < 3
+    assert (certificate.not_covered, certificate.protects_retained) == ((), True)
+    assert certificate.n_retained is None
+    assert certificate.matches(model)
+    assert certificate.matches(model.export())
+
+
+def test_a_stock_pipeline_gets_the_same_total():
+    ours = make_pipeline(scaler(), classifier()).fit(X, y)
+    theirs = stock.make_pipeline(scaler(), classifier()).fit(X, y)
+    assert unlearn(theirs, 0).epsilon == unlearn(ours, 0).epsilon > 2
+
+
+def test_a_step_without_privacy_is_named():
+    model = make_pipeline(StandardScaler(), classifier()).fit(X, y)
+    assert not model.certificate_.protects_retained
+    assert "NOT COVERED" in model.explain()
+    with pytest.warns(PartialUnlearningWarning, match="standardscaler"):
+        (entry,) = model.unlearn(0).certificate_.not_covered
+    assert "standardscaler" in entry
+
+
+def test_a_scaler_private_for_rows_does_not_cover_ids():
+    model = make_pipeline(scaler(), classifier(privacy_unit="id")).fit(
+        X, y, sample_ids=ids
+    )
+    assert "privatescaler" in model.certificate_.not_covered[0]
+
+
+def test_a_seeded_scaler_makes_the_whole_seeded():
+    certificate = (
+        make_pipeline(scaler(random_state=0), classifier()).fit(X, y).certificate_
+    )
+    assert (certificate.seeded, certificate.covers) == (True, "weights")
+
+
+def test_a_changed_step_voids_the_certificate():
+    model = make_pipeline(scaler(), classifier()).fit(X, y)
+    model[0].fit(X, y)
+    with pytest.raises(ValueError, match="changed or refitted"):
+        model.unlearn(0)
+
+
+def test_budget_is_not_forgotten_when_earlier_steps_are_refitted():
+    model = make_pipeline(MinMaxScaler(), classifier(keep_data=True)).fit(X, y)
+    model.unlearn(0).unlearn(1)
+    assert model.certificate_.epsilon > 1.5
+    assert model.certificate_.not_covered == model[-1].certificate_.not_covered
+    assert not model.certificate_.protects_retained
+
+
+@pytest.mark.parametrize(
+    ("step", "is_kept"), [(scaler(), True), (MinMaxScaler(), False)]
+)
+def test_rewinding_keeps_its_checkpoint_only_behind_private_steps(step, is_kept):
+    model = make_pipeline(step, RewindToDeleteClassifier(max_steps=30)).fit(X, y)
+    before = model[-1]._checkpoint["weights"]
+    model.unlearn(0)
+    assert np.array_equal(model[-1]._checkpoint["weights"], before) == is_kept
+    assert (model.certificate_.epsilon > 2) == is_kept
+
+
+@pytest.mark.parametrize("routing", [False, True])
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_bare_groups_in_a_parallel_search(routing):
+    last = classifier(constraints="demographic_parity", privacy_unit="id")
+    model = make_pipeline(scaler(privacy_unit="id"), last)
+    search = GridSearchCV(model, {}, cv=2, n_jobs=2, error_score="raise")
+    with sklearn.config_context(enable_metadata_routing=routing):
+        search.fit(X, y, sensitive_features=groups, sample_ids=ids)
+    assert search.best_estimator_[-1].groups_ == [0, 1]
+    assert not unlearn(search, ids="person-1").protects_retained

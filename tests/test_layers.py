@@ -1,0 +1,67 @@
+"""Imports point only to lower layers, as doc/architecture.md draws them."""
+
+import ast
+import subprocess
+import sys
+from pathlib import Path
+
+import skunlearn
+
+LAYERS = [
+    {"exceptions", "_compat", "_random", "_version"},
+    {"mechanisms", "accounting", "constraints", "theory", "_rows", "_digest"},
+    {"certificate", "_models"},
+    {"_solvers"},
+    {"base"},
+    {"linear_model", "sgd", "private", "ensemble"},
+    {"pipeline", "model_selection", "metrics"},
+    {"audit", "plot"},
+]
+LAYER = {name: number for number, names in enumerate(LAYERS) for name in names}
+ROOT = Path(skunlearn.__file__).parent
+FILES = [path.relative_to(ROOT) for path in sorted(ROOT.rglob("*.py"))]
+
+
+def imports(path):
+    """Yield the full dotted path of each name that a file imports."""
+    package = ["skunlearn", *path.parts[:-1]]
+    for node in ast.walk(ast.parse((ROOT / path).read_text(encoding="utf-8"))):
+        if isinstance(node, ast.Import):
+            yield from (alias.name.split(".") for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            base = package[: len(package) - node.level + 1] if node.level else []
+            base += node.module.split(".") if node.module else []
+            yield from ([*base, alias.name] for alias in node.names)
+
+
+def test_imports_point_down():
+    upward = [
+        (str(path), ".".join(name))
+        for path in FILES
+        if (own := path.parts[0].removesuffix(".py")) != "__init__"
+        for name in imports(path)
+        if name[0] == "skunlearn" and name[1] != own and LAYER[name[1]] >= LAYER[own]
+    ]
+    assert upward == []
+
+
+def test_only_compat_imports_private_parts_of_scikit_learn():
+    private = {
+        str(path)
+        for path in FILES
+        for name in imports(path)
+        if name[0] == "sklearn" and any(part.startswith("_") for part in name)
+    }
+    assert private == {"_compat.py"}
+
+
+def test_extras_load_only_when_used():
+    extras = "dask distributed torch matplotlib polars skops"
+    script = (
+        "import sys; from skunlearn import *; import skunlearn.audit; "
+        f"print(sorted(set({extras.split()}) & set(sys.modules)))"
+    )
+    result = subprocess.run(
+        [sys.executable, "-c", script], capture_output=True, text=True, cwd=ROOT.parent
+    )
+    assert result.stdout.strip() == "[]", result.stderr
