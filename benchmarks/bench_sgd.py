@@ -2,6 +2,7 @@
 
 Accuracy is on the test rows, at ε = 1 and δ = 1e-5, after deleting a random 1% of the
 training rows. It is the mean of 5 seeds, with default settings but for the layer.
+Rewinding with K = 10, which is not the default, has 2 seeds.
 
 The control is the same K steps from scratch on the retained rows, which forgets
 exactly. Its step size is the best of five *on the test rows*, which favours it.
@@ -14,6 +15,7 @@ attack tells deleted digits from test digits by their loss.
 """
 
 import warnings
+from functools import partial
 
 import numpy as np
 from sklearn.base import clone
@@ -59,9 +61,9 @@ def one_percent(split, seed):
     return np.random.default_rng(seed).choice(n, n // 100, replace=False)
 
 
-def score_after_request(estimator, split):
+def score_after_request(estimator, split, seeds=SEEDS):
     scores = []
-    for seed in SEEDS:
+    for seed in seeds:
         model = clone(estimator).set_params(random_state=seed).fit(split.X, split.y)
         model.unlearn(one_percent(split, seed))
         scores.append(model.score(split.X_test, split.y_test))
@@ -69,8 +71,9 @@ def score_after_request(estimator, split):
 
 
 def rewinding(case, estimator, split, target, measure="accuracy"):
-    for rewind, at_least in (("auto", target), (10, None)):
-        score, model = score_after_request(estimator.set_params(rewind=rewind), split)
+    for rewind, at_least, seeds in (("auto", target, SEEDS), (10, None, SEEDS[:2])):
+        estimator = clone(estimator).set_params(rewind=rewind)
+        score, model = score_after_request(estimator, split, seeds)
         steps = model.n_unlearn_steps_
         name = f"{case}, K = {steps}"
         yield Figure(name, f"{measure}, rewind", score, at_least=at_least)
@@ -81,7 +84,6 @@ def rewinding(case, estimator, split, target, measure="accuracy"):
             for r in CONTROL_RATES
         )
         yield Figure(name, f"{measure}, from scratch", best, detail=f"step {rate}")
-    estimator.set_params(rewind="auto")
 
 
 def noisy_weights(adult):
@@ -168,11 +170,10 @@ def step_speed(case, width, split, epochs):
 
 
 def growth_with_rows(estimator):
-    times = []
-    for n in (20_000, 2_000_000):
-        X = np.random.default_rng(0).standard_normal((n, 20), dtype=np.float32)
-        model, rows = clone(estimator).fit(X, X[:, 0] > 0), iter(range(15))
-        times.append(seconds(lambda m=model, r=rows: m.unlearn(next(r)), repeat=15))
+    X = np.random.default_rng(0).standard_normal((2_000_000, 20), dtype=np.float32)
+    models = [clone(estimator).fit(X[:n], X[:n, 0] > 0) for n in (20_000, len(X))]
+    turns = [[seconds(partial(m.unlearn, row)) for m in models] for row in range(15)]
+    times = np.median(turns, axis=0)
     yield Figure(
         "Gaussian, 20 features, 32 units",
         "request time at 2,000,000 rows over 20,000",

@@ -54,6 +54,7 @@ class TorchModel:
         self.n_outputs = n_outputs
         self.device = _usable_device(device)
         self._rng = rng
+        self._private = private
         # Two classes may come as two logits, of which we use the difference.
         self._widths = (1, 2) if is_classifier and n_outputs == 1 else (n_outputs,)
         with self.seeded(self.new_seed()):
@@ -97,9 +98,12 @@ class TorchModel:
 
     def outputs(self, weights: np.ndarray, X: Any) -> np.ndarray:
         self._module.eval()
-        tensors = self.unflatten(self.flat(weights)) | self._fixed
+        tensors = self.unflatten(self.flat(weights)) | self.fixed(scratch=True)
+        call = self.call
+        if self._private:
+            call = vmap(self.call_on_row, in_dims=(None, 0), randomness="different")
         with torch.no_grad():
-            parts = [self.call(tensors, self.inputs(X[c])) for c in self.chunks(X)]
+            parts = [call(tensors, self.inputs(X[c])) for c in self.chunks(X)]
         return _to_numpy(torch.cat(parts))
 
     def forward(
@@ -171,6 +175,9 @@ class TorchModel:
         if outputs.shape[1] == self.n_outputs:
             return outputs
         return outputs[:, 1:] - outputs[:, :1]
+
+    def call_on_row(self, tensors: dict[str, Any], row: Any) -> Any:
+        return self.call(tensors, row[None])[0]
 
     def new_seed(self) -> int:
         return int(self._rng.integers(2**63))
@@ -267,7 +274,7 @@ class PerRowPass:
         }
 
         def one_row(own: dict[str, Any], row: Any) -> Any:
-            return model.call(own | fixed, row[None])[0]
+            return model.call_on_row(own | fixed, row)
 
         with torch.enable_grad(), model.seeded(seed):
             outputs = vmap(one_row, randomness="different")(views, inputs)

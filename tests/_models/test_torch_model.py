@@ -129,6 +129,7 @@ def test_a_module_cannot_mix_rows_in_a_private_pass(batch):
         for k in (0, 1)
     )
     assert np.linalg.norm(with_it - without) <= 1 + 1e-5
+    assert_allclose(model.outputs(weights, X)[1:], model.outputs(weights, X[1:]), 1e-5)
 
 
 def test_a_private_pass_leaves_no_trace_in_buffers(batch):

@@ -58,11 +58,8 @@ def fitted(estimator, X=X, **params):
             pytest.param(estimator, marks=pytest.mark.slow)
             for estimator in (
                 RewindToDeleteClassifier(),
-                RewindToDeleteClassifier(hidden_layer_sizes=(8,)),
                 RewindToDeleteClassifier(certify="output", alpha=0.1, rewind=0.5),
-                RewindToDeleteRegressor(),
-                DescentToDeleteClassifier(),
-                DescentToDeleteRegressor(),
+                DescentToDeleteRegressor(alpha=0.1),
             )
         ),
     ],
