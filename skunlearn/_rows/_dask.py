@@ -54,12 +54,13 @@ def _pairs_with(X: Any, values: Any) -> bool:
     if not is_dask(values):
         return False
     ours, theirs = _known_lengths(X), _known_lengths(values)
-    if ours and theirs:
+    if ours or theirs:
         return ours == theirs
     return len(_parts(X)) == len(_parts(values))
 
 
 def _recut(name: str, values: Any, lengths: tuple[int, ...]) -> Any:
+    import dask
     import dask.array as da
 
     if not is_dask(values):
@@ -67,10 +68,11 @@ def _recut(name: str, values: Any, lengths: tuple[int, ...]) -> Any:
         values = np.full(sum(lengths), values) if values.ndim == 0 else values
     elif _known_lengths(values) is None:
         width = values.shape[1:] if _is_array(values) else values._meta.shape[1:]
-        pieces = zip(_parts(values), _lengths(values), strict=True)
+        arrays = map(dask.delayed(np.asarray), _parts(values))
+        pieces = zip(arrays, _lengths(values), strict=True)
         # The type is left open, since a frame's metadata may be wrong about it.
         values = da.concatenate(
-            [da.from_delayed(p.__array__(), (n, *width), object) for p, n in pieces]
+            [da.from_delayed(p, (n, *width), object) for p, n in pieces]
         )
     if len(values) != sum(lengths):
         raise ValueError(
@@ -149,8 +151,10 @@ def map_rows(method: Callable[[Any], np.ndarray], X: Any, blank: np.ndarray) -> 
     return da.concatenate(pieces)
 
 
-def compute(*values: Any) -> tuple[Any, ...]:
-    """Bring values to the client, in one pass over what they share."""
+def gather(*columns: Any) -> list[Any]:
+    """Bring any Dask data to the client, in one pass over what it shares."""
     import dask
 
-    return dask.compute(*values)
+    lazy = {i: _parts(values) for i, values in enumerate(columns) if is_dask(values)}
+    (parts,) = dask.compute(lazy)
+    return [np.concatenate(parts[i]) if i in lazy else c for i, c in enumerate(columns)]

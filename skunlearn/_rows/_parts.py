@@ -25,10 +25,6 @@ class Table(NamedTuple):
     weight: np.ndarray | None
 
 
-class UnequalPartsError(ValueError):
-    """A part of X has another length than its targets or its weights."""
-
-
 def _numbers(values: Any, name: str, **checks: Any) -> Any:
     return check_array(
         values,
@@ -52,7 +48,7 @@ def read(has_labels: bool, X: Any, y: Any, weight: Any) -> Table:
         weight = _numbers(weight, "sample_weight", ensure_2d=False).astype(np.float64)
     for name, values in (("y", y), ("sample_weight", weight)):
         if values is not None and len(values) != X.shape[0]:
-            raise UnequalPartsError(
+            raise ValueError(
                 f"A part of X has {X.shape[0]} rows, and that of {name} has "
                 f"{len(values)}. Take both from the same Dask collection. If you have "
                 "deleted rows since fit, pass the new data to attach(X, y)."

@@ -13,7 +13,7 @@ from sklearn.metrics import accuracy_score, r2_score
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from .._rows import Request
-from .._rows._dask import blank_like, compute, is_dask, map_rows
+from .._rows._dask import blank_like, gather, is_dask, map_rows
 from .._rows._remote import RemoteRows
 from ..base import Guarantee
 from ._base import LinearUnlearner
@@ -102,7 +102,7 @@ class DaskSupport(LinearUnlearner):
         """
         predicted = self.predict(X)  # type: ignore[attr-defined]
         if is_dask(X):
-            y, predicted, sample_weight = compute(y, predicted, sample_weight)
+            y, predicted, sample_weight = gather(y, predicted, sample_weight)
         metric = accuracy_score if is_classifier(self) else r2_score
         return metric(y, predicted, sample_weight=sample_weight)
 
