@@ -18,8 +18,8 @@ from sklearn.utils.metadata_routing import (
 )
 from sklearn.utils.validation import validate_data
 
-from .._compat import HasMethods, _fit_context, _num_samples
-from .._rows import Rows
+from .._compat import HasMethods, _fit_context
+from .._rows import Rows, is_per_row
 from ..base import BaseUnlearner, Guarantee
 from ..exceptions import PartialUnlearningWarning
 
@@ -82,8 +82,7 @@ class BaseRefitter(MetaEstimatorMixin, BaseUnlearner):
                 "matrix: a deleted row would remain as a column. Pass the features."
             )
         validate_data(self, X, y, skip_check_array=True)
-        n_rows = _num_samples(X)
-        per_row = {k: v for k, v in params.items() if _has_length(v, n_rows)}
+        per_row = {k: v for k, v in params.items() if is_per_row(v, X)}
         self._rows = Rows({"X": X, "y": y, **per_row}, sample_ids)
         self._row_params = list(per_row)
         self._other_params = {
@@ -139,15 +138,6 @@ def for_serving(estimator: Any) -> Any:
     if isinstance(estimator, BaseUnlearner):
         return estimator.export()
     return copy.deepcopy(estimator)
-
-
-def _has_length(value: Any, n_rows: int) -> bool:
-    if isinstance(value, str | dict):
-        return False
-    try:
-        return bool(_num_samples(value) == n_rows)
-    except TypeError:
-        return False
 
 
 def _caveats(estimator: Any) -> tuple[list[str], list[str]]:
