@@ -22,6 +22,7 @@ from skunlearn import (
 from skunlearn.exceptions import PartialUnlearningWarning
 
 distributed = pytest.importorskip("distributed")
+da = pytest.importorskip("dask.array")
 dd = pytest.importorskip("dask.dataframe")
 pd = pytest.importorskip("pandas")
 
@@ -89,9 +90,13 @@ def test_frames_that_live_on_the_workers(client):
     assert model.score(features, lazy["y"]) == pytest.approx(expected)
 
 
-def test_little_but_fingerprints_comes_to_the_client(client, monkeypatch):
-    import dask.array as da
+def test_arrays_that_live_on_the_workers(client):
+    lazy = client.persist(da.from_array(X, (200, 2)))
+    model = CoreSwapRidge().fit(lazy, y).unlearn(9)
+    assert relative_error(model, refit_without(9)) < 1e-12
 
+
+def test_little_but_fingerprints_comes_to_the_client(client, monkeypatch):
     received, gather = [], client.gather
 
     def counting(*args, **kwargs):

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import functools
 import math
+import uuid
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,6 +15,13 @@ from .._compat import _num_samples
 from ._request import is_instance
 
 _FAN_IN = 8
+
+
+class Part(NamedTuple):
+    """Some rows. The graph is a plain dict, so finding them does not search it all."""
+
+    graph: dict[Any, Any]
+    key: Any
 
 
 def is_dask(values: Any) -> bool:
@@ -83,9 +91,16 @@ def _recut(name: str, values: Any, lengths: tuple[int, ...]) -> Any:
     return values.rechunk(chunks) if is_dask(values) else da.from_array(values, chunks)
 
 
+def _located(values: Any) -> list[Part]:
+    parts = _parts(values)
+    graph = dict(parts[0].__dask_graph__())
+    return [Part(graph, part.key) for part in parts]
+
+
 def paired_parts(X: Any, **per_row: Any) -> list[tuple[Any, ...]]:
     """Cut per-row data as X is cut, and return a tuple for each part of X."""
-    columns, lengths = [_parts(X)], None
+    columns: list[list[Any]] = [_located(X)]
+    lengths = None
     for name, values in per_row.items():
         if values is None:
             columns.append([None] * len(columns[0]))
@@ -93,7 +108,7 @@ def paired_parts(X: Any, **per_row: Any) -> list[tuple[Any, ...]]:
         if not _pairs_with(X, values):
             lengths = lengths or _lengths(X)
             values = _recut(name, values, lengths)
-        columns.append(_parts(values))
+        columns.append(_located(values))
     return list(zip(*columns, strict=True))
 
 
@@ -108,28 +123,35 @@ def blank_like(X: Any) -> Any:
     return np.empty((0, X.shape[1]))
 
 
-def _merge_all(merge: Callable[[Any, Any], Any], *results: Any) -> Any:
-    return functools.reduce(merge, results)
-
-
 def run(
-    tasks: Sequence[tuple[Callable[..., Any], tuple[Any, ...]]],
+    tasks: Sequence[tuple[Callable[..., Any], tuple[Part | None, ...]]],
     merge: Callable[[Any, Any], Any] | None = None,
 ) -> Any:
-    """Call each function on its part, on the workers, and list or merge the results.
+    """Call each function on its parts, on the workers, and list or merge the results.
 
     They merge in a fixed tree, so the rounding does not depend on who finishes first.
     """
-    import dask
+    import dask.base
+    import dask.optimization
+    import dask.threaded
 
-    # Naming each task spares Dask a search of the function for lazy values.
-    lazy = [dask.delayed(call, "read", traverse=False)(*part) for call, part in tasks]
-    if merge is None:
-        return dask.compute(*lazy)
-    merge_all = dask.delayed(partial(_merge_all, merge), "merge", traverse=False)
-    while len(lazy) > 1:
-        lazy = [merge_all(*lazy[i : i + _FAN_IN]) for i in range(0, len(lazy), _FAN_IN)]
-    return lazy[0].compute()
+    graph: dict[Any, Any] = {}
+    for column in zip(*(parts for _, parts in tasks), strict=True):
+        if column[0] is not None:
+            wanted = [part.key for part in column]
+            graph |= dask.optimization.cull(column[0].graph, wanted)[0]
+
+    def add(name: str, calls: list[tuple[Any, ...]]) -> list[Any]:
+        name = f"{name}-{uuid.uuid4().hex}"
+        graph.update({(name, place): call for place, call in enumerate(calls)})
+        return [(name, place) for place in range(len(calls))]
+
+    keys = add("read", [(f, *(p and p.key for p in parts)) for f, parts in tasks])
+    while merge is not None and len(keys) > 1:
+        groups = (keys[i : i + _FAN_IN] for i in range(0, len(keys), _FAN_IN))
+        keys = add("merge", [(partial(functools.reduce, merge), g) for g in groups])
+    results = (dask.base.get_scheduler() or dask.threaded.get)(graph, keys)
+    return results if merge is None else results[0]
 
 
 def _apply(method: Callable[[Any], np.ndarray], blank: np.ndarray, X: Any) -> Any:

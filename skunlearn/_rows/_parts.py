@@ -77,7 +77,7 @@ def fingerprint(has_labels: bool, *part: Any) -> np.ndarray:
 
 
 def digest(marks: np.ndarray) -> bytes:
-    return hashlib.sha256(marks).digest()
+    return hashlib.sha256(marks.data).digest()
 
 
 class Stale(NamedTuple):

@@ -75,7 +75,7 @@ FORMS = {
     ids=["ridge", "swap", "newton"],
 )
 def test_results_equal_those_in_memory(form, estimator, target):
-    features = X + [0, 0, 1e3, 0]
+    features = X + np.array([0, 0, 1e3, 0])
     extras = {"sample_weight": np.arange(600) % 3, "sample_ids": np.arange(600) // 2}
     lazy = FORMS[form](features, target)
     ours = clone(estimator).fit(*lazy, **{k: frame(v) for k, v in extras.items()})
@@ -287,7 +287,7 @@ def test_with_no_rows_kept_it_lets_go_of_the_source(files):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        ((frame(np.where(X == X[550, 0], np.nan, X)), y), "X contains NaN"),
+        ((frame(np.where(X > 3, np.nan, X)), y), "X contains NaN"),
         ((frame(X), np.r_[y[1:], np.inf]), "y contains infinity"),
         ((frame(X), y[1:]), "inconsistent numbers"),
         ((frame(X), frame(y[1:])), "same Dask collection"),

@@ -169,8 +169,8 @@ class Ledger(NamedTuple):
         spread = squares - intercept * sums[0, targets] ** 2 / total
         raw = squares + target_origin * (2 * sums[0, targets] + target_origin * total)
         room = min(max_loss**2 / max(loss, 1), _UNREADABLE_LOSS)
-        # Targets that are all alike have no spread, but then their own size will do.
-        allowed = np.maximum(room * spread, HARMLESS_LOSS * raw)
+        # Equal targets have no spread. An error near their own rounding is harmless.
+        allowed = np.maximum(room * spread, HARMLESS_LOSS * raw / max(loss, 1))
         if not (loss <= max_loss and (worn[targets] <= allowed).all()):
             raise _imprecise(is_first)
 
