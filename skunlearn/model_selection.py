@@ -24,7 +24,6 @@ _ROW_WISE = (
     "Binarizer",
     "FeatureHasher",
     "FrozenEstimator",
-    "FunctionTransformer",
     "HashingVectorizer",
     "Normalizer",
     "PolynomialFeatures",
@@ -228,9 +227,7 @@ def _steps(model: Any, fitted: bool) -> Iterator[Any]:
     elif isinstance(model, ColumnTransformer):
         listed = model.transformers_ if fitted else model.transformers
         # A step that was given no columns is left unfitted.
-        parts = [
-            step for _, step, columns in listed if not (fitted and _is_empty(columns))
-        ]
+        parts = [step for _, step, columns in listed if not _is_empty(columns)]
         parts += [] if fitted else [model.remainder]
     else:
         if model is not None and not isinstance(model, str):
@@ -241,7 +238,7 @@ def _steps(model: Any, fitted: bool) -> Iterator[Any]:
 
 
 def _is_empty(columns: Any) -> bool:
-    if isinstance(columns, str | slice) or np.isscalar(columns):
+    if isinstance(columns, slice) or np.isscalar(columns) or callable(columns):
         return False
     return all(isinstance(c, bool | np.bool_) and not c for c in columns)
 
@@ -250,6 +247,8 @@ def _is_row_wise(step: Any) -> bool:
     name = type(step).__name__
     if not type(step).__module__.startswith("sklearn."):
         return False
+    if name == "FunctionTransformer":  # any other function may mix the rows
+        return step.func is None or getattr(step.func, "signature", "") is None
     if name in ("OneHotEncoder", "OrdinalEncoder"):
         counts = step.min_frequency is not None or step.max_categories is not None
         return not isinstance(step.categories, str) and not counts

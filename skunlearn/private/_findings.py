@@ -89,14 +89,15 @@ def _assess(
         ignored_groups=system.groups_of(ignored, groups),
     )
     least = max(_value(row, measured, _MISSED_BY_ERRORS)[0] for row in rows)
-    if least > bound + _TOLERANCE:
+    if least > bound + _TOLERANCE * system.units[own].max():
         entry["status"] = "missed"
         _warn(
             f"The bound on {name!r} is probably missed: it is {bound:g}, and the model "
             f"measures {value:.3f} with a standard error of {error:.3f}. Loosen it, or "
             "raise epsilon or max_steps."
         )
-    vague = ignored | own & (measured.steering_errors > max(abs(bound), _VAGUE_ERROR))
+    tolerable = np.maximum(abs(bound), _VAGUE_ERROR * system.units)
+    vague = ignored | own & (measured.steering_errors > tolerable)
     if vague.any():
         names = system.groups_of(vague, groups)
         subject = f"the groups {first_few(names)} are" if names else "a set of rows is"

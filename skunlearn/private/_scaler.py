@@ -239,7 +239,8 @@ class PrivateScaler(OneToOneFeatureMixin, TransformerMixin, BaseUnlearner):
         return unchanged_guarantee(self, request)
 
     def _predictive_state(self) -> Any:
-        return self._export()
+        # A ColumnTransformer leaves a step that has no columns unfitted.
+        return self._export() if "scale_" in vars(self) else None
 
     def _export(self) -> StandardScaler:
         plain = StandardScaler(with_mean=self.with_mean)

@@ -13,25 +13,36 @@ from .queries import CellObjective
 from .system import RateSystem
 from .tracker import RateTracker
 
-_PROPORTIONAL_GAIN = 7.5
+_PROPORTIONAL_GAIN = 11.0
 _INTEGRAL_GAIN = 100.0  # over the whole run
 # The integral gain is at most this times the speed of the tracker, or it overshoots.
 _INTEGRAL_PER_SPEED = 0.09
+# A larger step in the integral, after a wide miss, sets off lasting swings.
+_MOST_INTEGRAL_STEP = 0.025
 # How far a rate may move in a step, for each unit of the learning rate's pace.
 _DRIFT = 0.8
 # Noise of this size in the rates of all rows halves the proportional gain.
-_TOLERABLE_NOISE = 0.02
-# Aim this many standard errors inside the bound, but spend little accuracy on it.
-_MARGIN = 0.5
-_MOST_MARGIN_COST = 0.002
+_TOLERABLE_NOISE = 0.016
+# Aim inside the bound by what the controller lags behind, and by this many standard
+# errors for each e-fold of groups. But spend little accuracy on it.
+_MARGIN_IN_ERRORS = 0.6
+_LAG = 0.0015
+_MOST_MARGIN_COST = 0.0012
 # A rate near 0 or 1 responds less to a cost, so the gains rise, up to this factor.
 _LEAST_RESPONSE = 0.14
+_SMOOTHING = 0.3
 # No constraint may be worth more accuracy than this, for each unit of its rate.
 _MOST_MULTIPLIER = 2.0
 # The costs of a small group are limited too, so that it cannot drown out the others.
 _SMALL_GROUP_COST = 2.0
 _COST_PER_SHARE = 100.0
 _WEIGHT_PER_SHARE = 20.0
+
+# If rates swing by more than this between two reviews, beyond what noise explains, the
+# gains are too high for this model. They then back off, and later recover.
+_MOST_SWING = 0.04
+_BACK_OFF, _RECOVERY = 0.6, 1.15
+_LEAST_BOLDNESS = 0.05
 
 _STEPS_BETWEEN_REVIEWS = 10
 
@@ -47,12 +58,12 @@ class Controller:
         self.tracker = RateTracker(system, plan)
         self._period = min(_STEPS_BETWEEN_REVIEWS, max(1, plan.n_steps // 10))
         self._integral = np.zeros(len(system))
-        self._heaviest = 1.0
+        self._heaviest = self._boldness = 1.0
+        self._recent: list[np.ndarray] = []
+        self._responses = np.ones(len(system))
         n_classes = system.n_classes
         self._correct = np.tile(np.eye(n_classes), (system.n_groups, 1))
         self._weight_limits = np.ones(len(self._correct))
-        # Coefficients may be of any size. Rates are not.
-        self._units = np.maximum(_row_maxima(system.pool_weights), 1e-300)
         self.objective = self._objective(np.zeros((2, *self._correct.shape)))
 
     def observe(self, step: int, histogram: np.ndarray, schedule: float) -> None:
@@ -70,21 +81,24 @@ class Controller:
 
         # A proximal step on the multipliers, once with each of the two gains.
         gains = self._gains * self._heaviest
-        values = system.statistics(tracker.rates) + self._integral / gains
-        multipliers = gains * self._excess(values)
-        self._integral = np.clip(multipliers[0], -self._limits, self._limits)
+        self._recent.append(system.statistics(tracker.rates))
+        multipliers = gains * self._excess(self._recent[-1] + self._integral / gains)
+        most = _MOST_INTEGRAL_STEP * self._heaviest * system.units
+        change = np.clip(multipliers[0] - self._integral, -most, most)
+        self._integral = np.clip(self._integral + change, -self._limits, self._limits)
         multipliers[0] = self._integral
         multipliers[1] -= self._integral
         self.objective = self._objective(self._cell_costs(multipliers))
 
     def _review(self) -> None:
         """Set the gains, margins and limits from the pools' sizes and rates."""
-        system, tracker, units = self._system, self.tracker, self._units
+        system, tracker, units = self._system, self.tracker, self._system.units
         tracker.review()
         self._usable = system.within(tracker.usable)
         self._masses = 1.0 / (system.variances(1.0 / tracker.shares) + 1e-300)
         masses = np.maximum(self._masses * units**2, 1e-12)
-        response = self._response(masses)
+        self._responses += _SMOOTHING * (self._response(masses) - self._responses)
+        response = self._responses
         touches = system.pool_weights != 0
         of_pools = (response @ touches) / np.maximum(np.ones(len(system)) @ touches, 1)
         self._drift = _DRIFT * self._pace * of_pools
@@ -99,9 +113,13 @@ class Controller:
         proportional = (
             _PROPORTIONAL_GAIN / response / (1 + jitter / _TOLERABLE_NOISE**2)
         )
-        self._gains = np.array([integral, proportional])
+        self._calm_swings(deviations, masses)
+        self._gains = self._boldness * np.array([integral, proportional])
 
-        margins = np.minimum(_MARGIN * errors, _MOST_MARGIN_COST * units / masses)
+        margins = np.minimum(
+            _MARGIN_IN_ERRORS * np.log(max(system.n_groups, 2)) * errors + _LAG * units,
+            _MOST_MARGIN_COST * units / masses,
+        )
         gap_bounds, cap_bounds = system.split(system.bounds)
         gap_margins, cap_margins = system.split(margins)
         self._half_widths = np.maximum(gap_bounds / 2 - gap_margins, 0.0)
@@ -114,6 +132,19 @@ class Controller:
         most = np.maximum(_SMALL_GROUP_COST, _COST_PER_SHARE * shares)
         np.minimum(gap_limits, most, out=gap_limits)
         self._limit_weights()
+
+    def _calm_swings(self, deviations: np.ndarray, masses: np.ndarray) -> None:
+        if len(self._recent) > 1:
+            swings = (
+                np.var(self._recent, axis=0) / self._system.units**2 - 2 * deviations**2
+            )
+            weights = masses * self._usable
+            if weights @ swings > _MOST_SWING**2 * weights.sum():
+                self._boldness *= _BACK_OFF
+            else:
+                self._boldness = min(self._boldness * _RECOVERY, 1.0)
+            self._boldness = max(self._boldness, _LEAST_BOLDNESS)
+        self._recent = []
 
     def _response(self, masses: np.ndarray) -> np.ndarray:
         """Estimate how readily each statistic moves: 1 if its rates are near half."""
@@ -191,8 +222,3 @@ def outside_band(
     walked = np.minimum(np.maximum(left, 0.0) / np.maximum(falls, 1e-300), widths)
     centres = (knots[:, 0] + walked.sum(axis=1)).reshape(*shape[:-1], 1)
     return np.maximum(lower - centres, 0.0) + np.minimum(upper - centres, 0.0)
-
-
-def _row_maxima(matrix: np.ndarray) -> np.ndarray:
-    maxima = matrix.max(axis=1)
-    return maxima if isinstance(maxima, np.ndarray) else maxima.toarray().ravel()

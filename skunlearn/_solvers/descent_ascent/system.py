@@ -23,6 +23,7 @@ class RateSystem:
     members : (pools, bins) matrix of ones.
     weights : (statistics, pools * classes) matrix, which acts on the pools' rates.
     pool_weights : (statistics, pools) matrix of each pool's largest coefficient.
+    units : each statistic's largest coefficient, which may be of any size.
     bounds, owners, groups : each statistic's bound, constraint, and group or -1.
     """
 
@@ -51,7 +52,9 @@ class RateSystem:
                 pool = pools.setdefault(cells, len(pools))
                 weights[place, pool * self.n_classes + prediction] += weight
         largest: dict[tuple[int, int], float] = defaultdict(float)
+        self.units = np.full(len(statistics), 1e-100)
         for (place, column), weight in weights.items():
+            self.units[place] = max(self.units[place], abs(weight))
             key = place, column // self.n_classes
             largest[key] = max(largest[key], abs(weight))
         self.weights = _matrix(weights, len(statistics), len(pools) * self.n_classes)

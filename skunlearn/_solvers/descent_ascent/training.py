@@ -17,7 +17,7 @@ from .system import RateSystem
 _ADAM_DECAYS = (0.6, 0.99)
 _WARM_UP_STEPS = 10
 _DECAY_POWER = 1.5
-_REACH_RANGE = (3.0, 18.0)
+_REACH_RANGE = (3.0, 13.0)
 _REACH = 1.15
 # Row lengths are measured up to this many e-folds above that of standardised features.
 _NORM_HEADROOM = 2.0

@@ -1,0 +1,277 @@
+"""The guarantee: what ran is what is recorded, and nothing else reads the rows."""
+
+import math
+import pickle
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+from private_data import unfair
+
+from skunlearn import PrivateScaler, RateConstrainedDPClassifier
+from skunlearn._solvers.descent_ascent import queries
+from skunlearn._solvers.sgd import noise
+from skunlearn._solvers.sgd.batches import PoissonSampler
+from skunlearn.audit import empirical_epsilon
+from skunlearn.private._moments import PrivateColumns
+
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
+
+X, y, groups = unfair(400)
+IDS = np.arange(len(y)) // 4
+VARIANTS = {
+    "plain": {"constraints": None},
+    "gaussian": {"constraints": "equalized_odds"},
+    "laplace": {"histogram_noise": "laplace"},
+    "id": {"privacy_unit": "id", "hidden_layer_sizes": (5,)},
+}
+each_variant = pytest.mark.parametrize("params", VARIANTS.values(), ids=VARIANTS)
+
+
+def fit(X=X, y=y, groups=groups, ids=IDS, **params):
+    model = RateConstrainedDPClassifier(**{"max_steps": 40, "random_state": 0} | params)
+    return model.fit(X, y, sensitive_features=groups, sample_ids=ids)
+
+
+class Spy:
+    """Records each noise draw, and can hand back the results of an earlier run."""
+
+    def __init__(self, monkeypatch):
+        self.draws, self.replayed = [], None
+        for module, law in [(noise, "gaussian"), (queries, "laplace")]:
+            name = f"add_{law}"
+            monkeypatch.setattr(module, name, self._watch(getattr(module, name), law))
+
+    def _watch(self, add, law):
+        def watched(values, scale, rng):
+            noisy = add(values, scale, rng)
+            if self.replayed is not None:
+                noisy = self.replayed[len(self.draws)]["noisy"].copy()
+            draw = {"law": law, "scale": scale, "exact": values, "noisy": noisy.copy()}
+            self.draws.append(draw)
+            return noisy
+
+        return watched
+
+    def start_replay(self):
+        self.replayed, self.draws = self.draws, []
+
+
+@pytest.fixture
+def spy(monkeypatch):
+    return Spy(monkeypatch)
+
+
+@pytest.mark.parametrize("epsilon", [0.1, 1.0, 8.0])
+@each_variant
+def test_dp_accounting_confirms_the_certificate(params, epsilon):
+    dp = pytest.importorskip("dp_accounting")
+    certificate = fit(epsilon=epsilon, **params).certificate_
+    accountant = dp.pld.PLDAccountant(value_discretization_interval=epsilon * 1e-3)
+    for record in certificate.noise:
+        kind = (
+            dp.GaussianDpEvent
+            if record.distribution == "gaussian"
+            else dp.LaplaceDpEvent
+        )
+        event = dp.PoissonSampledDpEvent(record.sampling_rate, kind(record.multiplier))
+        accountant.compose(event, record.count)
+    assert certificate.epsilon == epsilon
+    assert 0.97 * epsilon <= accountant.get_epsilon(certificate.delta) <= epsilon
+
+
+@each_variant
+def test_every_draw_is_in_the_record(params, spy):
+    model = fit(**params)
+    records, draws = list(model.certificate_.noise), list(spy.draws)
+    steps = records.pop(0)
+    if params.get("constraints", "any") is None:
+        gradients = draws[1:]
+        multipliers = [draw["scale"] / model.clip_norm_ for draw in gradients]
+        once = draws[:1]
+    else:
+        gradients, histograms, once = (
+            draws[1:-1:2],
+            draws[2:-1:2],
+            [draws[0], draws[-1]],
+        )
+        assert len(histograms) == len(gradients)
+        multipliers = np.array([draw["scale"] for draw in gradients]) / model.clip_norm_
+        scales = np.array([draw["scale"] for draw in histograms])
+        if "histogram_noise" in params:
+            own = records.pop(0)
+            assert {draw["law"] for draw in histograms} == {own.distribution}
+            assert_array_equal(scales, np.full(own.count, own.multiplier))
+        else:
+            multipliers = (multipliers**-2 + scales**-2) ** -0.5
+    assert multipliers == pytest.approx([steps.multiplier] * steps.count, rel=1e-12)
+    assert {draw["exact"].shape for draw in gradients} == {model.weights_.shape}
+    assert [(d["law"], d["scale"], 1, 1) for d in once] == [
+        (r.distribution, r.multiplier, r.sampling_rate, r.count) for r in records
+    ]
+
+
+@pytest.mark.parametrize(("law", "variance"), [("gaussian", 1), ("laplace", 2)])
+def test_the_noise_that_was_added_has_its_recorded_size(law, variance, spy):
+    fit(histogram_noise=law, constraints="equalized_odds", max_steps=400)
+    for draws, expected in [(spy.draws[1:-1:2], 1), (spy.draws[2:-1:2], variance)]:
+        added = np.array(
+            [(d["noisy"] - d["exact"]).ravel() / d["scale"] for d in draws]
+        )
+        assert added.var() == pytest.approx(expected, rel=0.12)
+        # Each entry has a draw of its own.
+        assert np.abs(np.corrcoef(added.T) - np.eye(added.shape[1])).max() < 0.2
+
+
+@pytest.mark.parametrize(("law", "batches_a_step"), [("gaussian", 1), ("laplace", 2)])
+def test_batches_are_sampled_as_accounted(law, batches_a_step, monkeypatch):
+    sizes, draw = [], PoissonSampler.draw
+
+    def counted(self, rng):
+        batch = draw(self, rng)
+        sizes.append(len(batch.rows))
+        return batch
+
+    monkeypatch.setattr(PoissonSampler, "draw", counted)
+    steps = fit(histogram_noise=law, max_steps=400, batch_size=2).certificate_.noise[0]
+    assert len(sizes) == batches_a_step * steps.count
+    assert min(sizes) == 0
+    expected = steps.sampling_rate * len(y)
+    assert (np.mean(sizes), np.var(sizes)) == pytest.approx((expected,) * 2, rel=0.2)
+
+
+@pytest.mark.parametrize("size", [1.0, 1e6, 1e200])
+@each_variant
+def test_no_unit_moves_a_sum_by_more_than_its_sensitivity(
+    params, size, spy, monkeypatch
+):
+    """Replay one run's answers, so that both runs ask the same questions."""
+    is_last = IDS == IDS[-1] if "privacy_unit" in params else np.arange(400) == 399
+    wild = np.where(is_last[:, None], size * X, X)
+    model = fit(wild, epsilon=30, batch_size=len(y), **params)
+    spy.start_replay()
+    start = queries.PrivateQueries.__init__
+
+    def without_the_unit(self, model, X, cells, owners, *public):
+        owners = None if owners is None else owners[~is_last]
+        start(self, model, X[~is_last], cells[~is_last], owners, *public)
+
+    monkeypatch.setattr(queries.PrivateQueries, "__init__", without_the_unit)
+    fit(wild, epsilon=30, batch_size=len(y), **params)
+    largest = 0.0
+    for one, other in zip(spy.replayed, spy.draws, strict=True):
+        change = (one["exact"] - other["exact"]).ravel()
+        if one["exact"].shape == model.weights_.shape:
+            largest = max(largest, np.linalg.norm(change) / model.clip_norm_)
+        else:
+            assert np.abs(change).sum() <= 1 + 1e-9
+    assert largest <= 1 + 1e-9
+    assert largest > 0.1 or size == 1e200
+
+
+def saved_state(model):
+    state = model.__getstate__()
+    for certificate in state["history_"]:
+        del certificate["created"]
+    return pickle.dumps(state)
+
+
+@each_variant
+def test_nothing_but_the_noisy_sums_depends_on_the_rows(params, spy):
+    first = fit(**params)
+    spy.start_replay()
+    other_X, other_y, other_groups = unfair(400, seed=1)
+    second = fit(7 * other_X, other_y, other_groups, IDS[::-1] + 1000, **params)
+    assert saved_state(second) == saved_state(first)
+
+
+def test_nothing_but_the_noisy_sums_reaches_the_scaler(spy):
+    scaler = PrivateScaler((-100, 100), epsilon=5, random_state=0)
+    first = saved_state(scaler.fit(X))
+    (record,) = scaler.certificate_.noise
+    assert len(spy.draws) == record.count * X.shape[1]
+    assert {d["scale"] for d in spy.draws} == {
+        record.multiplier * math.sqrt(X.shape[1])
+    }
+    spy.start_replay()
+    assert saved_state(scaler.fit(1e3 * X[::-1] ** 2)) == first
+
+
+@pytest.mark.parametrize("unit", ["row", "id"])
+def test_no_unit_moves_the_scalers_sums_by_more_than_one(unit, spy, monkeypatch):
+    ids = IDS if unit == "id" else np.arange(len(X))
+    wild = np.where((ids == ids[-1])[:, None], 1e300, X)
+    scaler = PrivateScaler((-100, 100), epsilon=50, privacy_unit=unit, random_state=0)
+    scaler.fit(wild, sample_ids=ids)
+    spy.start_replay()
+    start, kept = PrivateColumns.__init__, ids != ids[-1]
+
+    def without_the_unit(self, shares, *public):
+        start(self, shares * kept, *public)
+
+    monkeypatch.setattr(PrivateColumns, "__init__", without_the_unit)
+    scaler.fit(wild, sample_ids=ids)
+    changes = [
+        np.abs(one["exact"] - other["exact"]).sum()
+        for one, other in zip(spy.replayed, spy.draws, strict=True)
+    ]
+    assert max(changes) == pytest.approx(1.0)
+
+
+def canary_bound():
+    """The last row alone has the last feature, so that weight is the canary's."""
+    rows = np.column_stack([X[:40, 0], np.r_[np.zeros(39), 50.0]])
+    return empirical_epsilon(
+        RateConstrainedDPClassifier(max_steps=1, batch_size=40, clip_norm=1.0),
+        rows,
+        y[:40],
+        idx=[39],
+        n_runs=120,
+        observe=lambda model: model.coef_[0, -1:],
+        params={"sensitive_features": groups[:40]},
+        random_state=0,
+    )
+
+
+def test_a_canary_finds_no_more_than_the_claim():
+    assert canary_bound().epsilon < 1.0
+
+
+def test_a_canary_catches_noise_that_was_turned_down(monkeypatch):
+    add = noise.add_gaussian
+    monkeypatch.setattr(noise, "add_gaussian", lambda v, s, rng: add(v, s / 20, rng))
+    assert canary_bound().epsilon > 1.5
+
+
+def test_unseeded_fits_differ_whatever_numpys_global_seed():
+    weights = []
+    for _ in range(2):
+        np.random.seed(0)
+        model = fit(random_state=None, max_steps=2)
+        weights.append(model.weights_)
+    assert not np.array_equal(*weights)
+    assert (model.certificate_.seeded, model.certificate_.covers) == (
+        False,
+        "estimator",
+    )
+    assert (fit().certificate_.seeded, fit().certificate_.covers) == (True, "weights")
+
+
+def test_the_saved_model_does_not_grow_with_the_rows():
+    sizes = []
+    for n_rows in (400, 8000):
+        ids = [f"person-{i}" for i in range(n_rows)]
+        saved = pickle.dumps(fit(*unfair(n_rows), ids=ids, max_steps=2))
+        assert b"person-" not in saved
+        sizes.append(len(saved))
+    assert abs(sizes[1] - sizes[0]) < 50
+
+
+def test_declared_labels_and_groups_hide_a_rare_one():
+    rare_y, rare_groups = np.r_[y[:-1], 2], np.r_[groups[:-1], 7]
+    declared = {"classes": [0, 1, 2], "groups": [0, 1, 7]}
+    for data in [(y, groups), (rare_y, rare_groups)]:
+        model = RateConstrainedDPClassifier(max_steps=5, **declared).fit(X, *data)
+        assert (model.classes_.tolist(), model.groups_) == ([0, 1, 2], [0, 1, 7])
+        assert not any("set of" in text for text in model.certificate_.assumptions)
+    assert sum("set of" in text for text in fit().certificate_.assumptions) == 2
