@@ -9,13 +9,14 @@ import skunlearn
 
 LAYERS = [
     {"exceptions", "_compat", "_random", "_version"},
-    {"mechanisms", "accounting", "constraints", "theory", "_rows", "_digest"},
-    {"certificate", "_models"},
+    {"mechanisms", "accounting", "constraints", "_rows", "_digest"},
+    {"certificate", "theory", "_models"},
     {"_solvers"},
     {"base"},
     {"linear_model", "sgd", "private", "ensemble"},
     {"pipeline", "model_selection", "metrics"},
-    {"audit", "plot"},
+    {"audit"},
+    {"plot"},
 ]
 LAYER = {name: number for number, names in enumerate(LAYERS) for name in names}
 ROOT = Path(skunlearn.__file__).parent

@@ -1,0 +1,39 @@
+"""Sphinx configuration."""
+
+import skunlearn
+
+project = "skunlearn"
+author = "the skunlearn developers"
+copyright = f"2026, {author}"
+release = skunlearn.__version__
+
+extensions = [
+    "myst_parser",
+    "numpydoc",
+    "sphinx.ext.autodoc",
+    "sphinx.ext.autosummary",
+    "sphinx_gallery.gen_gallery",
+]
+exclude_patterns = ["_build", "_templates"]
+templates_path = ["_templates"]
+
+myst_enable_extensions = ["dollarmath"]
+myst_heading_anchors = 3
+
+autodoc_typehints = "none"
+numpydoc_show_class_members = False
+
+sphinx_gallery_conf = {
+    "examples_dirs": "../examples",
+    "gallery_dirs": "auto_examples",
+    "filename_pattern": r"[/\\](plot_|quickstart)",
+    "within_subsection_order": "FileNameSortKey",
+    "download_all_examples": False,
+    "write_computation_times": False,
+}
+
+html_theme = "pydata_sphinx_theme"
+html_title = "skunlearn"
+html_show_sourcelink = False
+html_sidebars = {page: [] for page in ("performance", "architecture", "contributing")}
+html_theme_options = {"header_links_before_dropdown": 6}
