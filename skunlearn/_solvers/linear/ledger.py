@@ -142,8 +142,9 @@ class Ledger(NamedTuple):
         if not (shift := np.r_[0.0, origin - self.origin]).any():
             return self
         change = np.outer(shift, total / 2 * shift - np.r_[total, first])
-        # The rounding already in the first row spreads with the shift.
-        peaks = (np.sqrt(self.peaks) + np.sqrt(self.peaks[0]) * np.abs(shift)) ** 2
+        # Old rounding spreads with the shift, whose exact size could tell a row.
+        roots = np.sqrt(self.peaks)
+        peaks = (roots + roots[0] * _power_of_two(np.abs(shift))) ** 2
         peaks = np.where(shift == 0, self.peaks, peaks)
         return self._replace(origin=origin, peaks=peaks)._add(change + change.T)
 
