@@ -2,7 +2,7 @@
 
 import math
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from numbers import Real
@@ -95,8 +95,8 @@ def privacy_spent(search: Any) -> PrivacySpent:
     Returns
     -------
     PrivacySpent
-        Its epsilon is infinite if some candidate's last step is not private. An earlier
-        step that is not private is named in ``not_covered``, with a warning.
+        Its epsilon is infinite if some candidate's predictor is not private. A
+        transformer that is not private is named in ``not_covered``, with a warning.
 
     Examples
     --------
@@ -157,6 +157,7 @@ class _Ledger:
         for step in self._private_steps(model, fitted=True):
             latest = step.certificate_
             self._add(step, latest.noise if latest.kind == "private" else None)
+            self.not_covered.update(dict.fromkeys(latest.not_covered))
             n_rows = step.history_[0].n_retained
         return n_rows
 
@@ -255,7 +256,7 @@ def _is_row_wise(step: Any) -> bool:
     return name in _ROW_WISE
 
 
-def _training_sizes(search: Any, n_rows: int | None) -> list[int | None]:
+def _training_sizes(search: Any, n_rows: int | None) -> Sequence[int | None]:
     """Return each fold's number of training rows, or None where it is unknown."""
     cv, n_splits = stock.check_cv(search.cv), search.n_splits_
     if n_rows is not None and not hasattr(search, "n_resources_"):
@@ -407,5 +408,5 @@ def _means(results: dict, name: str) -> np.ndarray:
 
 
 def _check_number(value: Any, name: str, least: float = -math.inf) -> None:
-    if not (isinstance(value, Real) and value >= least):
+    if not (isinstance(value, Real) and float(value) >= least):
         raise ValueError(f"{name} must be a number of at least {least}, got {value!r}.")

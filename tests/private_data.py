@@ -4,7 +4,7 @@ import numpy as np
 
 
 def unfair(n_rows=6000, n_groups=2, n_classes=2, seed=0):
-    """Return X, y and groups. Later groups have higher labels, and X shows the group."""
+    """Return X, y and groups. X shows the group, and later groups score higher."""
     rng = np.random.default_rng(seed)
     groups = rng.integers(n_groups, size=n_rows)
     skills = rng.normal(size=(n_rows, 3))

@@ -8,11 +8,10 @@ is the noise shifted by Binomial(group_size, sampling_rate) sensitivities, the
 import math
 
 import numpy as np
-from numpy.typing import NDArray
 
 from skunlearn.accounting._record import NoiseRecord
 
-Array = NDArray[np.float64]
+Array = np.ndarray
 
 
 class DominatingPair:

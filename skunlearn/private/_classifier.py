@@ -375,8 +375,6 @@ class RateConstrainedDPClassifier(
             assumptions.append(
                 "The set of groups is public: it was read from sensitive_features."
             )
-        if self.module is not None and "census" in plan.noise:
-            assumptions.append("In evaluation mode, the module keeps its rows apart.")
         if self.keep_data and epsilon == math.inf:
             return Guarantee(
                 kind="exact",

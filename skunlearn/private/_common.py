@@ -3,7 +3,7 @@
 import math
 import warnings
 from collections.abc import Sequence
-from dataclasses import fields
+from dataclasses import fields, replace
 from numbers import Integral, Real
 from typing import Any
 
@@ -75,7 +75,7 @@ def private_guarantee(
 def unchanged_guarantee(estimator: Any, request: Request) -> Guarantee:
     """Answer a request to an estimator that keeps no rows, and so cannot change."""
     fitted = estimator.history_[0]
-    terms = {field.name: getattr(fitted, field.name) for field in fields(Guarantee)}
+    terms = Guarantee(**{f.name: getattr(fitted, f.name) for f in fields(Guarantee)})
     if fitted.kind == "none":
         warnings.warn(
             "Nothing was forgotten: with epsilon=inf the fit is not private, and no "
@@ -83,15 +83,11 @@ def unchanged_guarantee(estimator: Any, request: Request) -> Guarantee:
             PartialUnlearningWarning,
             stacklevel=2,
         )
-        return Guarantee(
-            **terms | {"not_covered": ("The weights, which are as they were.",)}
-        )
+        return replace(terms, not_covered=("The weights, which are as they were.",))
     if fitted.unit == "id" and not request.by_id:
         raise ValueError(
             "With privacy_unit='id', pass ids=... Positions may name only part of an "
             "id's rows, which the guarantee does not cover, and no ids were kept to "
             "check that against."
         )
-    return Guarantee(
-        **terms | {"mechanism": fitted.mechanism + _UNCHANGED + fitted.unit}
-    )
+    return replace(terms, mechanism=fitted.mechanism + _UNCHANGED + fitted.unit)

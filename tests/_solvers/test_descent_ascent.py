@@ -8,10 +8,13 @@ from skunlearn._solvers.descent_ascent.system import RateSystem
 from skunlearn.constraints import _resolve
 
 
-@pytest.mark.parametrize("seed", range(5))
-def test_the_band_is_the_projection_onto_all_pairwise_bounds(seed):
+@pytest.mark.parametrize("n_groups", [2, 5])
+@pytest.mark.parametrize("seed", range(4))
+def test_the_band_is_the_projection_onto_all_pairwise_bounds(seed, n_groups):
     rng = np.random.default_rng(seed)
-    values, widths, pulls = rng.random((3, 2, 5)) * np.c_[[1, 0.2, 1]][:, None] + 0.01
+    values, widths, pulls = (
+        rng.random((3, 2, n_groups)) * np.c_[[1, 0.2, 1]][:, None] + 0.01
+    )
     outside = outside_band(values, widths, pulls)
     for v, h, w, found in zip(values, widths, pulls, outside, strict=True):
         pairs = {

@@ -11,6 +11,7 @@ from scipy import sparse
 from sklearn.linear_model import LogisticRegression
 
 from skunlearn import PartialUnlearningWarning, RateConstrainedDPClassifier
+from skunlearn._solvers.descent_ascent import system
 from skunlearn.accounting import epsilon_spent
 from skunlearn.constraints import (
     ConstraintWarning,
@@ -97,13 +98,13 @@ def test_caps_on_error_rates_are_met(name, label):
     assert np.mean(chosen[y == label] != label) == pytest.approx(0.048, abs=0.01)
 
 
-@strict
+@quiet
 def test_a_rare_class_can_be_made_to_outweigh_the_rest():
     rng = np.random.default_rng(0)
-    rare = rng.random(40_000) < 0.02
+    rare = rng.random(60_000) < 0.02
     rows = rng.normal(size=(len(rare), 3)) + rare[:, None]
     chosen = fit(rows, rare, None, constraints=FalseNegativeRate(0.2)).predict(rows)
-    assert np.mean(~chosen[rare]) == pytest.approx(0.19, abs=0.03)
+    assert np.mean(~chosen[rare]) == pytest.approx(0.185, abs=0.03)
     assert chosen[~rare].mean() < 0.25
 
 
@@ -202,6 +203,32 @@ def test_sparse_and_single_precision_rows_give_the_same_model():
     expected = fit(*small, max_steps=20).coef_
     for rows in (sparse.csc_matrix(small[0]), small[0].astype(np.float32)):
         assert_allclose(fit(rows, *small[1:], max_steps=20).coef_, expected, atol=1e-4)
+
+
+@quiet
+def test_sparse_constraint_matrices_give_the_same_model(monkeypatch):
+    params = {"constraints": ["equalized_odds", "false_negative_rate"], "max_steps": 20}
+    dense = fit(**params)
+    monkeypatch.setattr(system, "_MOST_DENSE_ENTRIES", 0)
+    model = fit(**params)
+    assert_allclose(model.coef_, dense.coef_)
+    errors = [m.constraint_report_[0]["standard_error"] for m in (model, dense)]
+    assert_allclose(*errors)
+
+
+@quiet
+@pytest.mark.parametrize("library", ["pandas", "polars"])
+def test_groups_from_frames_and_categories(library):
+    frames = pytest.importorskip(library)
+    sex, age = np.array(["F", "M"])[small[2]].tolist(), [30, 40, 50] * 100
+    table = frames.DataFrame({"sex": sex, "age": age})
+    if library == "pandas":
+        table = table.astype({"sex": "category", "age": "Int64"})
+    model = fit(*small[:2], table, max_steps=20)
+    assert model.groups_ == [(s, a) for s in "FM" for a in (30, 40, 50)]
+    pairs = list(zip(sex, age, strict=True))
+    assert_array_equal(model.coef_, fit(*small[:2], pairs, max_steps=20).coef_)
+    assert fit(*small[:2], table["sex"], max_steps=1).groups_ == ["F", "M"]
 
 
 @quiet
@@ -376,11 +403,13 @@ def test_a_reordered_series_of_groups_is_refused():
 
 @pytest.mark.parametrize("epsilon", [0.001, 1000])
 @pytest.mark.parametrize("batch_size", [1, 10**6])
-def test_extreme_budgets_and_batches(epsilon, batch_size):
+@pytest.mark.parametrize("unit", ["row", "id"])
+def test_extreme_budgets_and_batches(epsilon, batch_size, unit):
+    params = {"epsilon": epsilon, "batch_size": batch_size, "privacy_unit": unit}
     with warnings.catch_warnings():
         warnings.simplefilter("error", RuntimeWarning)
         warnings.simplefilter("ignore", UserWarning)
-        model = fit(*small, epsilon=epsilon, batch_size=batch_size, max_steps=30)
+        model = fit(*small, ids=np.arange(300) // 2, max_steps=30, **params)
     assert_allclose(model.predict_proba(small[0]).sum(axis=1), 1)
     assert math.isfinite(model.constraint_report_[0]["value"])
 

@@ -146,7 +146,7 @@ def test_no_unit_moves_a_sum_by_more_than_its_sensitivity(
     params, size, spy, monkeypatch
 ):
     """Replay one run's answers, so that both runs ask the same questions."""
-    is_last = IDS == IDS[-1] if "privacy_unit" in params else np.arange(400) == 399
+    is_last = IDS[-1] == IDS if "privacy_unit" in params else np.arange(400) == 399
     wild = np.where(is_last[:, None], size * X, X)
     model = fit(wild, epsilon=30, batch_size=len(y), **params)
     spy.start_replay()

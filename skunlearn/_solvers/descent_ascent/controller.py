@@ -26,7 +26,7 @@ _TOLERABLE_NOISE = 0.016
 # Aim inside the bound by what the controller lags behind, and by this many standard
 # errors for each e-fold of groups. But spend little accuracy on it.
 _MARGIN_IN_ERRORS = 0.6
-_LAG = 0.0015
+_LAG = 0.001
 _MOST_MARGIN_COST = 0.0012
 # A rate near 0 or 1 responds less to a cost, so the gains rise, up to this factor.
 _LEAST_RESPONSE = 0.14
@@ -45,6 +45,7 @@ _BACK_OFF, _RECOVERY = 0.6, 1.15
 _LEAST_BOLDNESS = 0.05
 
 _STEPS_BETWEEN_REVIEWS = 10
+_SIGNS = np.array([1.0, -1.0])
 
 
 class Controller:
@@ -84,88 +85,88 @@ class Controller:
         self._recent.append(system.statistics(tracker.rates))
         multipliers = gains * self._excess(self._recent[-1] + self._integral / gains)
         most = _MOST_INTEGRAL_STEP * self._heaviest * system.units
-        change = np.clip(multipliers[0] - self._integral, -most, most)
-        self._integral = np.clip(self._integral + change, -self._limits, self._limits)
+        change = _within(multipliers[0] - self._integral, most)
+        self._integral = _within(self._integral + change, self._limits)
         multipliers[0] = self._integral
         multipliers[1] -= self._integral
         self.objective = self._objective(self._cell_costs(multipliers))
 
     def _review(self) -> None:
-        """Set the gains, margins and limits from the pools' sizes and rates."""
-        system, tracker, units = self._system, self.tracker, self._system.units
+        """Adapt to the pools' sizes and rates, which change slowly."""
+        system, tracker = self._system, self.tracker
         tracker.review()
         self._usable = system.within(tracker.usable)
+        # A statistic's mass is about the share of all rows that it concerns.
         self._masses = 1.0 / (system.variances(1.0 / tracker.shares) + 1e-300)
-        masses = np.maximum(self._masses * units**2, 1e-12)
-        self._responses += _SMOOTHING * (self._response(masses) - self._responses)
-        response = self._responses
+        masses = np.maximum(self._masses * system.units**2, 1e-12)
+        errors = np.sqrt(system.variances(tracker.errors**2)) / system.units
+        self._set_responses(masses)
+        self._set_limits(masses)
+        self._set_gains(masses, errors)
+        self._set_aims(masses, errors)
+
+    def _set_responses(self, masses: np.ndarray) -> None:
+        """Estimate how readily each statistic moves: 1 if its rates are near half."""
+        system = self._system
+        rates = self.tracker.rates.clip(0.0, 1.0).ravel()
+        latest = abs(system.weights) @ (4 * rates * (1 - rates))
+        latest /= system.pool_weights.sum(axis=1) + 1e-300
+        gaps, weights = system.split(latest)[0], system.split(masses)[0]
+        gaps[:] = ((gaps * weights).sum(axis=1) / weights.sum(axis=1))[:, np.newaxis]
+        latest = latest.clip(_LEAST_RESPONSE, 1.0)
+        self._responses += _SMOOTHING * (latest - self._responses)
         touches = system.pool_weights != 0
-        of_pools = (response @ touches) / np.maximum(np.ones(len(system)) @ touches, 1)
-        self._drift = _DRIFT * self._pace * of_pools
+        n_touching = np.maximum(np.ones(len(system)) @ touches, 1)
+        self._drift = _DRIFT * self._pace * (self._responses @ touches) / n_touching
 
-        deviations = np.sqrt(system.variances(tracker.variances)) / units + 1e-12
-        integral = np.minimum(
-            _INTEGRAL_GAIN / self._plan.n_steps / response,
-            _INTEGRAL_PER_SPEED * self._pace / deviations,
-        )
-        errors = np.sqrt(system.variances(tracker.errors**2))
-        jitter = masses * (errors / units) ** 2
-        proportional = (
-            _PROPORTIONAL_GAIN / response / (1 + jitter / _TOLERABLE_NOISE**2)
-        )
-        self._calm_swings(deviations, masses)
-        self._gains = self._boldness * np.array([integral, proportional])
-
-        margins = np.minimum(
-            _MARGIN_IN_ERRORS * np.log(max(system.n_groups, 2)) * errors + _LAG * units,
-            _MOST_MARGIN_COST * units / masses,
-        )
-        gap_bounds, cap_bounds = system.split(system.bounds)
-        gap_margins, cap_margins = system.split(margins)
-        self._half_widths = np.maximum(gap_bounds / 2 - gap_margins, 0.0)
-        self._caps = cap_bounds - cap_margins
-        self._pulls = system.split(self._gains * self._masses * self._usable)[0]
-
-        self._limits = _MOST_MULTIPLIER * units / masses
+    def _set_limits(self, masses: np.ndarray) -> None:
+        """Limit the multipliers, and how far a cell's weight scales the others down."""
+        system = self._system
+        self._limits = _MOST_MULTIPLIER * system.units / masses
         gap_limits, gap_masses = system.split(self._limits)[0], system.split(masses)[0]
         shares = gap_masses / gap_masses.sum(axis=1, keepdims=True)
         most = np.maximum(_SMALL_GROUP_COST, _COST_PER_SHARE * shares)
         np.minimum(gap_limits, most, out=gap_limits)
-        self._limit_weights()
 
-    def _calm_swings(self, deviations: np.ndarray, masses: np.ndarray) -> None:
-        if len(self._recent) > 1:
-            swings = (
-                np.var(self._recent, axis=0) / self._system.units**2 - 2 * deviations**2
-            )
-            weights = masses * self._usable
-            if weights @ swings > _MOST_SWING**2 * weights.sum():
-                self._boldness *= _BACK_OFF
-            else:
-                self._boldness = min(self._boldness * _RECOVERY, 1.0)
-            self._boldness = max(self._boldness, _LEAST_BOLDNESS)
-        self._recent = []
-
-    def _response(self, masses: np.ndarray) -> np.ndarray:
-        """Estimate how readily each statistic moves: 1 if its rates are near half."""
-        system = self._system
-        rates = np.clip(self.tracker.rates, 0.0, 1.0).ravel()
-        sizes = abs(system.weights)
-        response = sizes @ (4 * rates * (1 - rates))
-        response /= sizes @ np.ones(len(rates)) + 1e-300
-        gaps, gap_masses = system.split(response)[0], system.split(masses)[0]
-        gaps[:] = np.average(gaps, axis=1, weights=gap_masses)[:, np.newaxis]
-        return np.maximum(response, _LEAST_RESPONSE)
-
-    def _limit_weights(self) -> None:
-        """Decide how far each cell's weight may scale all the others down."""
-        system = self._system
         shares = self.tracker.bin_sizes()[0] / self._plan.n_units
         limits = np.maximum(_SMALL_GROUP_COST, _WEIGHT_PER_SHARE * shares)
         # A cap on a rare class's errors does need that class to outweigh the rest.
         is_cap = np.arange(len(system)) >= system.n_gaps * system.n_groups
         limits[is_cap @ system.pool_weights @ system.members > 0] = np.inf
         self._weight_limits = limits[system.bin_of_cell]
+
+    def _set_gains(self, masses: np.ndarray, errors: np.ndarray) -> None:
+        system = self._system
+        deviations = np.sqrt(system.variances(self.tracker.variances)) / system.units
+        integral = np.minimum(
+            _INTEGRAL_GAIN / self._plan.n_steps / self._responses,
+            _INTEGRAL_PER_SPEED * self._pace / (deviations + 1e-12),
+        )
+        noisiness = masses * (errors / _TOLERABLE_NOISE) ** 2
+        proportional = _PROPORTIONAL_GAIN / self._responses / (1.0 + noisiness)
+        # A linear term pushes on rows that are already right. For a cap that is hard to
+        # meet, above all among many classes, it would come to swamp the loss.
+        room = 1.0 - system.split(self._integral / self._limits)[1]
+        fading = np.maximum(room, _LEAST_BOLDNESS) / (system.n_classes - 1)
+        system.split(proportional)[1][:] *= fading
+
+        if len(self._recent) > 1:
+            swings = np.var(self._recent, axis=0) / system.units**2 - 2 * deviations**2
+            is_swinging = (masses * self._usable) @ (swings - _MOST_SWING**2) > 0
+            self._boldness *= _BACK_OFF if is_swinging else _RECOVERY
+            self._boldness = min(max(self._boldness, _LEAST_BOLDNESS), 1.0)
+        self._recent = []
+        self._gains = self._boldness * np.array([integral, proportional])
+        self._pulls = system.split(self._gains * self._masses * self._usable)[0]
+
+    def _set_aims(self, masses: np.ndarray, errors: np.ndarray) -> None:
+        system = self._system
+        margins = _LAG + _MARGIN_IN_ERRORS * np.log(max(system.n_groups, 2)) * errors
+        margins = np.minimum(margins, _MOST_MARGIN_COST / masses) * system.units
+        gap_bounds, cap_bounds = system.split(system.bounds)
+        gap_margins, cap_margins = system.split(margins)
+        self._half_widths = np.maximum(gap_bounds / 2 - gap_margins, 0.0)
+        self._caps = cap_bounds - cap_margins
 
     def _excess(self, values: np.ndarray) -> np.ndarray:
         """Return how far each statistic lies beyond what its constraint allows."""
@@ -207,6 +208,11 @@ def outside_band(
     This bounds the spread of G values with G multipliers, where pairs would need G^2.
     """
     shape, n_values = values.shape, values.shape[-1]
+    if n_values == 2:  # the common case has a closed form
+        difference = values[..., :1] - values[..., 1:]
+        excess = difference - _within(difference, half_widths.sum(-1, keepdims=True))
+        total = pulls.sum(axis=-1, keepdims=True) + 1e-300
+        return excess / total * pulls[..., ::-1] * _SIGNS
     lower, upper = values - half_widths, values + half_widths
     knots = np.concatenate([lower, upper], axis=-1).reshape(-1, 2 * n_values)
     turns = np.concatenate([-pulls, pulls], axis=-1).reshape(knots.shape)
@@ -222,3 +228,8 @@ def outside_band(
     walked = np.minimum(np.maximum(left, 0.0) / np.maximum(falls, 1e-300), widths)
     centres = (knots[:, 0] + walked.sum(axis=1)).reshape(*shape[:-1], 1)
     return np.maximum(lower - centres, 0.0) + np.minimum(upper - centres, 0.0)
+
+
+def _within(values: np.ndarray, limits: np.ndarray) -> np.ndarray:
+    """Clip symmetrically. On a few values this is much quicker than `numpy.clip`."""
+    return np.minimum(np.maximum(values, -limits), limits)

@@ -54,10 +54,10 @@ class RateTracker:
         spread = np.sqrt(variances)
         self.sizes = rate * np.maximum(units, np.maximum(spread, 1.0))
         self.shares = np.minimum(self.sizes / (rate * self._plan.n_units), 1.0)
-        self.variances = (
-            _NOISE_FACTOR * self._noise * system.bins_per_pool
-            + _SAMPLING_FACTOR * self.sizes * (1.0 - rate)
-        ) / self.sizes**2 + 1e-12
+        noise, sampling = self._noise * system.bins_per_pool, self.sizes * (1.0 - rate)
+        self._real_share = sampling / (sampling + system.n_classes * noise + 1e-12)
+        mixed = _NOISE_FACTOR * noise + _SAMPLING_FACTOR * sampling
+        self.variances = mixed / self.sizes**2 + 1e-12
         self.errors = np.sqrt(self.variances * 2 / self._plan.n_steps)
         least = np.maximum(_LEAST_SIZE_IN_ERRORS * spread, _LEAST_UNITS)
         self.usable = (units >= least) & (self.errors < _MOST_RATE_ERROR)
@@ -68,7 +68,11 @@ class RateTracker:
         self.uncertainty += drift**2
         gains = self.uncertainty / (self.uncertainty + self.variances)
         self.uncertainty *= 1.0 - gains
-        # Unlike a ratio of two noisy counts, this has no bias and no pole.
-        surprise = counts - self.rates * counts.sum(axis=1, keepdims=True)
-        self.rates += surprise * (gains / self.sizes)[:, np.newaxis]
-        np.clip(self.rates, -0.1, 1.1, out=self.rates)
+        # A total above the expected size is partly more rows, and partly noise that
+        # falls evenly on the classes. Unlike a ratio of counts, this has no pole.
+        extra = counts.sum(axis=1) - self.sizes
+        rows = self._real_share * extra
+        counts -= ((extra - rows) / self._system.n_classes)[:, np.newaxis]
+        counts -= self.rates * (self.sizes + rows)[:, np.newaxis]
+        self.rates += counts * (gains / self.sizes)[:, np.newaxis]
+        self.rates.clip(-0.1, 1.1, out=self.rates)
