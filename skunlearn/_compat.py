@@ -43,6 +43,7 @@ __all__ = [
     "_fit_context",
     "_num_samples",
     "_safe_indexing",
+    "has_callbacks",
     "imputer_input",
     "infrequent_places",
     "input_columns",
@@ -62,6 +63,11 @@ SETTINGS = frozenset(
         "_sklearn_output_config",
     }
 )
+
+
+def has_callbacks(estimator: Any) -> bool:
+    """Tell whether ``set_callbacks`` gave this estimator any."""
+    return "_skl_callbacks" in vars(estimator)
 
 
 def input_columns(transformer: Any, name: str) -> list[int]:
