@@ -68,7 +68,7 @@ class RateConstrainedDPClassifier(
         The hidden layers' activation.
     module : callable, default=None
         A factory of ``torch.nn.Module`` objects, to train in place of a dense network.
-        Batch normalisation is refused.
+        It may take an argument named ``n_outputs``. Batch normalisation is refused.
     device : str, default="cpu"
         The PyTorch device on which ``module`` runs.
     histogram_noise : {"gaussian", "laplace"}, default="gaussian"

@@ -88,7 +88,9 @@ def _assess(
         status="enforced" if steered else "too small",
         ignored_groups=system.groups_of(ignored, groups),
     )
-    least = max(_value(row, measured, _MISSED_BY_ERRORS)[0] for row in rows)
+    # Among many rates, noise alone takes some of them further out.
+    doubt = max(_MISSED_BY_ERRORS, np.sqrt(2 * np.log(sum(map(len, rows)))))
+    least = max(_value(row, measured, doubt)[0] for row in rows)
     if least > bound + _TOLERANCE * system.units[own].max():
         entry["status"] = "missed"
         _warn(
