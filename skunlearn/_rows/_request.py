@@ -126,6 +126,8 @@ def _as_integer(value: Any, name: str) -> int:
 
 def parse_positions(idx: Any, n_total: int) -> np.ndarray:
     """Return the sorted, distinct positions that ``idx`` names."""
+    if (type(idx) is int or type(idx) is np.int64) and 0 <= idx < n_total:
+        return np.array([idx], dtype=np.int64)
     if is_instance(idx, "pandas", "Index") or is_instance(
         idx, "dask.dataframe", "Index"
     ):

@@ -176,10 +176,8 @@ class LogisticUnlearner(
         if not (np.isfinite(weights) & (weights >= 0)).all():
             raise ValueError("class_weight must hold finite weights of at least 0.")
         # As in scikit-learn: a key may be absent from y, but not if it looks mistyped.
-        labels = set(self._labels.tolist())
-        if (missing := labels - set(self.class_weight)) and set(
-            self.class_weight
-        ) - labels:
+        labels, keys = set(self._labels.tolist()), set(self.class_weight)
+        if (missing := labels - keys) and keys - labels:
             raise ValueError(f"The classes {sorted(missing)} are not in class_weight.")
 
     def _drop_vanished_labels(self) -> None:
@@ -217,16 +215,18 @@ class LogisticUnlearner(
             reading["label_classes"] = (is_class.cumsum() - 1).clip(min=0)
         return _Cache(counts, reading, None)
 
-    def _follow_classes(self, leaving: np.ndarray | None) -> _Cache:
-        """Update the classes, and return what can be kept of the cache."""
+    def _follow_classes(
+        self, leaving: np.ndarray | None
+    ) -> tuple[_Cache, Chunk | None]:
+        """Update the classes. Return what can be kept of the cache, and its rows to go."""
         if leaving is not None:
             if self._cache is not None and self.class_weight != "balanced":
-                removed = _count(len(self._labels), self._rows.sums().take(leaving))
-                counts = self._cache.counts - removed
+                chunk = self._rows.sums().take(leaving)
+                counts = self._cache.counts - _count(len(self._labels), chunk)
                 if counts.all():
-                    return self._cache._replace(counts=counts)
+                    return _Cache(counts, *self._cache[1:]), chunk
             self._drop_vanished_labels()
-        return self._weigh_classes()
+        return self._weigh_classes(), None
 
     def _solve(
         self, goal: Goal, leaving: np.ndarray | None, warm: bool
@@ -237,7 +237,7 @@ class LogisticUnlearner(
         are the same.
         """
         n_classes = None if leaving is None else len(self.classes_)
-        counts, reading, cache = self._follow_classes(leaving)
+        (counts, reading, cache), chunk = self._follow_classes(leaving)
         loss = loss_for(len(self.classes_))
         released = self._released_weights() if n_classes == len(self.classes_) else None
         if released is not None:
@@ -247,7 +247,7 @@ class LogisticUnlearner(
         solver: Any = solve_wide if is_wide else solve_narrow
         with progress(self, "fit" if leaving is None else "unlearn", None) as step_done:
             start = released if warm else None
-            solution = solver(problem, goal, start, cache, leaving, step_done)
+            solution = solver(problem, goal, start, cache, chunk, step_done)
         self._cache = _Cache(counts, reading, solution.cache if warm else None)
         return solution, released
 

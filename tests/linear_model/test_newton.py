@@ -170,6 +170,18 @@ def test_requests_make_no_pass_over_many_rows(monkeypatch, n_classes):
     assert distance <= bound
 
 
+@pytest.mark.parametrize("n_classes", [2, 3])
+def test_bound_from_a_sample_of_the_hessian(n_classes):
+    X, y = make_data(30_000, 2, n_classes)
+    model = Watched(noise=1.0).fit(X, y)
+    for row, has_hessian in ((0, False), (1, True)):
+        model = model.purge() if row == 0 else model
+        model.unlearn(row)
+        assert (model._cache.solver.expansion is not None) == has_hessian
+        distance, bound = distance_and_bound(model, X, y, np.arange(len(y)) > row)
+        assert distance <= bound
+
+
 def test_text_beside_a_raw_amount():
     rng = np.random.default_rng(0)
     words = sparse.random(400, 2000, 0.005, random_state=0)

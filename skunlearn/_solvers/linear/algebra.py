@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 
 import numpy as np
@@ -15,7 +16,8 @@ HARMLESS_LOSS = 1e4
 
 def has_cancelled(sizes: np.ndarray, before: np.ndarray, now: np.ndarray) -> bool:
     """Tell from its pivots whether a downdated matrix should be summed afresh."""
-    return bool(((sizes > HARMLESS_LOSS * now) & (before > 16 * now)).any())
+    has_shrunk = before > 16 * now
+    return bool(has_shrunk.any() and (sizes > HARMLESS_LOSS * now)[has_shrunk].any())
 
 
 def plus_diagonal(matrix: np.ndarray, diagonal: np.ndarray) -> np.ndarray:
@@ -39,7 +41,7 @@ class Cholesky:
     def of(cls, matrix: np.ndarray) -> Cholesky | None:
         """Factor a symmetric matrix in place. None if it is not positive definite."""
         lower, failed = dpotrf(matrix.T, lower=True, overwrite_a=True)
-        return None if failed or not np.isfinite(lower[-1, -1]) else cls(lower)
+        return None if failed or not math.isfinite(lower[-1, -1]) else cls(lower)
 
     def solve(self, vectors: np.ndarray) -> np.ndarray:
         return dpotrs(self.lower, vectors.T, lower=True)[0].T

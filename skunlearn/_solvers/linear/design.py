@@ -7,6 +7,7 @@ origin to which the features are shifted.
 
 from __future__ import annotations
 
+import functools
 import operator
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
@@ -50,7 +51,8 @@ class Block:
 
     def weighted_sum(self, factors: np.ndarray) -> np.ndarray:
         """Sum the rows once for each column of ``factors``."""
-        sums = (self._transposed @ factors).T
+        is_dense = isinstance(self.X, np.ndarray)
+        sums = np.dot(factors.T, self.X) if is_dense else (self._transposed @ factors).T
         if self.intercept:
             return np.concatenate([factors.sum(axis=0)[:, None], sums], axis=1)
         return sums
@@ -94,6 +96,9 @@ class Block:
     def gram(self, factors: np.ndarray) -> np.ndarray:
         """Return the sum of ``factor · x xᵀ``, for factors that are not negative."""
         X, roots = self.X, np.sqrt(factors)
+        if X.shape[0] == 1:
+            row = self.weighted_sum(roots[:, None])
+            return np.dot(row.T, row)
         if sparse.issparse(X):
             if X.nnz > _BLAS_WINS_ABOVE_DENSITY * X.shape[0] * X.shape[1]:
                 parts = (rows * roots[run, None] for run, rows in self.dense_parts())
@@ -162,6 +167,7 @@ class Design:
 
     sums: Any
     reading: Reading
+    blocks: list[Block] | None = None
 
     @property
     def n_columns(self) -> int:
@@ -178,30 +184,39 @@ class Design:
         origin = far_offsets(sample.X)
         return origin if self.reading.intercept and origin.any() else None
 
+    def held(self) -> Design:
+        """Keep the blocks of rows in memory, for a solver that makes many passes."""
+        if not self.sums.is_local:
+            return self
+        return replace(self, blocks=self.sum(lambda block: [block]))
+
+    def _fold(self, measure: Callable[[Block], Any], merge: Any) -> Any:
+        if self.blocks is None:
+            return self.sums.reduce(partial(_measure, measure, self.reading), merge)
+        with np.errstate(over="ignore", invalid="ignore"):
+            return functools.reduce(merge, map(measure, self.blocks))
+
     def sum(self, measure: Callable[[Block], Any]) -> Any:
         """Add up a measure of each block."""
-        return self.sums.reduce(partial(_measure, measure, self.reading), operator.add)
+        return self._fold(measure, operator.add)
 
     def reduce(self, measure: Callable[[Block], tuple], *merges: Any) -> tuple:
         """Take several measures in one pass, and merge each by its own function."""
-        return self.sums.reduce(
-            partial(_measure, measure, self.reading), partial(_merge, merges)
-        )
+        return self._fold(measure, partial(_merge, merges))
 
     def prepared(self, prepare: Callable[[Block], Any]) -> Callable[[Any], Any]:
         """Like ``sum`` over ``prepare(block)``, for many sums that share that work."""
-        if not self.sums.is_local:
+        if self.blocks is None:
             return lambda measure: self.sum(partial(_measure, measure, prepare))
-        first, *rest = self.sum(lambda block: [prepare(block)])
+        first, *rest = map(prepare, self.blocks)
         return lambda measure: sum(map(measure, rest), measure(first))
 
     def take(self, positions: np.ndarray) -> Block:
         return self.reading(self.sums.take(positions))
 
-    def take_narrow(self, positions: np.ndarray) -> Block:
-        """Take rows for a dense solver: a few are quicker to use as an array."""
-        chunk = self.sums.take(positions)
-        if sparse.issparse(chunk.X) and len(positions) <= _DENSE_ROWS:
+    def read_narrow(self, chunk: Chunk) -> Block:
+        """Read rows for a dense solver: a few are quicker to use as an array."""
+        if sparse.issparse(chunk.X) and len(chunk.y) <= _DENSE_ROWS:
             chunk = chunk._replace(X=chunk.X.toarray())
         return self.reading(chunk)
 

@@ -91,11 +91,10 @@ def _gram_times(weights: np.ndarray, block: Block) -> np.ndarray:
 
 def solve_by_gradients(design: Design, penalty: np.ndarray) -> Optimum:
     """Solve by conjugate gradients, with the intercept eliminated by centring."""
-    intercept = design.reading.intercept
+    design, intercept = design.held(), design.reading.intercept
     total, sums, squares, target_sums = design.reduce(_column_sums, *[operator.add] * 4)
     check_sums(total, squares)
     mean, mean_target = intercept * sums / total, intercept * target_sums / total
-    over_blocks = design.prepared(lambda block: block)
 
     def centred(weights: np.ndarray) -> np.ndarray:
         """Set the intercept, which the iteration holds at 0, so as to centre."""
@@ -107,14 +106,14 @@ def solve_by_gradients(design: Design, penalty: np.ndarray) -> Optimum:
         return image - image[:, :1] * mean
 
     def apply(weights: np.ndarray) -> np.ndarray:
-        image = over_blocks(partial(_gram_times, centred(weights)))
+        image = design.sum(partial(_gram_times, centred(weights)))
         return on_features(image) + penalty * weights
 
     # Scale down only the columns that stand out, since most eigenvalues already sit
     # at the penalty. With no penalty, scaling would lose the solution of least norm.
     scale = np.maximum(penalty, (squares - total * mean**2) / 8)
     scale = np.where((penalty > 0) & (scale > 0), scale, 1.0)
-    targets = on_features(over_blocks(partial(_correlate, mean_target)))
+    targets = on_features(design.sum(partial(_correlate, mean_target)))
     sizes = np.sqrt((targets**2 / scale).sum(axis=1, keepdims=True))
     sizes[sizes == 0] = 1
     weights, converged = conjugate_gradients(

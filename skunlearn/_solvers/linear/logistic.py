@@ -157,7 +157,9 @@ def _slope_terms_at(loss: Loss, weights: np.ndarray, block: Block) -> tuple:
 
 def _gradient_sizes(loss: Loss, weights: np.ndarray, block: Block) -> np.ndarray:
     errors = np.linalg.norm(loss.errors(block.outputs(weights), block.y), axis=1)
-    sizes = replace(block, X=abs(block.X)).weighted_sum((errors * block.weight)[:, None])
+    sizes = replace(block, X=abs(block.X)).weighted_sum(
+        (errors * block.weight)[:, None]
+    )
     return np.tile(sizes, (loss.n_logits, 1))
 
 
@@ -225,13 +227,16 @@ class Search:
         self.bound = self._value = math.inf
         self._n_steps = self._n_flat_steps = 0
 
-    def is_done(self, weights: np.ndarray, bound: float, value: float) -> bool:
-        """Record a candidate. Raise if no proof is in sight."""
+    def is_done(
+        self, problem: Problem, slope: Slope, bound: float, step: Any = 0
+    ) -> bool:
+        """Record the candidate a step from a slope. Raise if no proof is in sight."""
         has_stalled = not bound < self.bound / 2
         if bound < self.bound:
-            self.weights, self.bound = weights, bound
+            self.weights, self.bound = slope.weights + step, bound
         if self.bound <= self.aim or (self.bound <= self.tolerance and has_stalled):
             return True
+        value = problem.value(slope)
         self._n_steps += 1
         self._n_flat_steps += has_stalled and not value < self._value * (1 - 1e-13)
         self._value = value

@@ -11,16 +11,20 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..._rows._sums import Chunk
 from .algebra import HARMLESS_LOSS, Cholesky, has_cancelled, plus_diagonal
-from .design import Block, Design, Optimum, check_sums, move_origin
+from .design import Block, Optimum, check_sums, move_origin
 from .expansion import Expansion
 from .leverage import Leverage, rough_leverage
-from .logistic import Goal, Problem, Search, Solution, unprovable
+from .logistic import Goal, Problem, Search, Slope, Solution, unprovable
+from .subsample import has_rows_to_spare, sampled_steps
 
 # A metric that loses more than this to cancellation is never downdated.
 _FRAGILE_LOSS = 1e10
 # Past this drift of the logits, the Hessian at the centre is of little use.
 _FAR = 0.5
+# From this distance in the metric, the whole Hessian takes over from a sample's.
+_HAND_OVER = 10.0
 
 
 class Gram(NamedTuple):
@@ -36,7 +40,8 @@ class Gram(NamedTuple):
 
 class NewtonCache(NamedTuple):
     gram: Gram
-    expansion: Expansion
+    leverage: Leverage
+    expansion: Expansion | None
     weights: np.ndarray
 
 
@@ -47,7 +52,7 @@ def _gram_terms(scales: np.ndarray, block: Block) -> tuple:
 
 
 def _build(problem: Problem) -> tuple[Gram, Cholesky, Leverage]:
-    design: Design = problem.design
+    design = problem.design
     origin = design.choose_origin(design.sample())
     design = design.shifted(origin)
     with np.errstate(over="ignore"):
@@ -82,23 +87,82 @@ def _downdate(gram: Gram, block: Block, penalty: np.ndarray) -> tuple[Gram, Any]
 
 
 def _first_expansion(
-    problem: Problem, gram: Gram, leverage: Leverage, start: np.ndarray | None
+    problem: Problem, gram: Gram, leverage: Leverage, anchor: Slope
 ) -> Expansion:
     n_logits = problem.loss.n_logits
-    zero = np.zeros((n_logits, len(gram.matrix)))
-    anchor = problem.slope(
-        zero if start is None else move_origin(start, gram.origin, 1)
-    )
-    # A start that a huge row has bent can be worse than none.
-    if start is not None and problem.value(anchor) < gram.weight * math.log(
-        n_logits + 1
-    ):
-        return Expansion(problem, anchor, leverage)
-    if start is not None:
-        anchor = problem.slope(zero)
+    if anchor.weights.any():
+        if problem.value(anchor) < gram.weight * math.log(n_logits + 1):
+            return Expansion(problem, anchor, leverage)
+        anchor = problem.slope(0 * anchor.weights)  # a huge row bent the start
     # At zero every row has the same curvature, so the Hessian needs no pass.
     curvature = problem.loss.curvature(np.zeros((n_logits, n_logits)))(np.eye(n_logits))
     return Expansion(problem, anchor, leverage, np.kron(4 * curvature, gram.matrix))
+
+
+def _refine(
+    problem: Problem,
+    gram: Gram,
+    model: Expansion,
+    search: Search,
+    step_done: Callable[[], None],
+) -> Expansion:
+    """Try the cheapest proof first: no pass, then gradients, then a new Hessian."""
+    # As many gradient passes as cost about one Hessian.
+    max_moves = min(max(len(model.hessian) // 12, 3), 40)
+    last_size = math.inf
+    while True:
+        model, step, bound = model.propose(problem, search.aim)
+        if search.is_done(problem, model.anchor, bound, step):
+            return model
+        size = -np.vdot(step, problem.gradient(model.anchor))
+        is_slow, last_size = size > last_size / 16, size
+        model = model.moved(problem, step)
+        is_near = model.drift < _FAR
+        if is_slow or not is_near or model.n_moves > max_moves:
+            model = Expansion(problem, model.anchor, model.leverage)
+            last_size = math.inf
+        if is_near:
+            model = model.measured(problem, plus_diagonal(gram.matrix, problem.penalty))
+        step_done()
+
+
+def _solve_afresh(
+    problem: Problem,
+    goal: Goal,
+    start: np.ndarray | None,
+    step_done: Callable[[], None],
+) -> Solution:
+    gram, metric, leverage = _build(problem)
+    problem = replace(problem, design=problem.design.shifted(gram.origin))
+    search = Search(goal, gram.weight)
+    if start is None:
+        start = np.zeros((problem.loss.n_logits, len(gram.matrix)))
+    start, anchor = move_origin(start, gram.origin, 1), None
+    if has_rows_to_spare(problem):
+        matrix = plus_diagonal(gram.matrix, problem.penalty)
+        for anchor, bound in sampled_steps(problem, start, matrix, leverage):
+            step_done()
+            if not goal.polish and bound <= search.tolerance:
+                # The whole Hessian can wait until a later request has use for it.
+                optimum = Optimum(anchor.weights, metric, gram.weight, gram.origin)
+                return Solution(
+                    optimum, bound, NewtonCache(gram, leverage, None, anchor.weights)
+                )
+            if goal.polish and bound <= _HAND_OVER:
+                break
+    model = _first_expansion(problem, gram, leverage, anchor or problem.slope(start))
+    model = _refine(problem, gram, model, search, step_done)
+    model.n_moves = 0  # these passes were not a sign that the Hessian has aged
+    return _solution(gram, metric, model, search)
+
+
+def _solution(
+    gram: Gram, metric: Cholesky, model: Expansion, search: Search
+) -> Solution:
+    optimum = Optimum(search.weights, metric, gram.weight, gram.origin)
+    return Solution(
+        optimum, search.bound, NewtonCache(gram, model.leverage, model, search.weights)
+    )
 
 
 def solve_narrow(
@@ -106,47 +170,23 @@ def solve_narrow(
     goal: Goal,
     start: np.ndarray | None,
     cache: NewtonCache | None,
-    leaving: np.ndarray | None,
+    leaving: Chunk | None,
     step_done: Callable[[], None],
 ) -> Solution:
-    """Try the cheapest proof first: no pass, then gradients, then a new Hessian."""
-    metric = None
-    if cache is not None and leaving is not None:
-        design = problem.design.shifted(cache.gram.origin)
-        block = design.take_narrow(leaving)
-        gram, metric = _downdate(cache.gram, block, problem.penalty)
-    if cache is None or metric is None:
-        gram, metric, leverage = _build(problem)
-        problem = replace(problem, design=problem.design.shifted(gram.origin))
-        model = _first_expansion(problem, gram, leverage, start)
-    else:
-        problem = Problem(design, problem.loss, problem.penalty)
-        model = cache.expansion.without(block, problem)
-        if model.factor is None:
-            model = Expansion(problem, problem.slope(cache.weights), model.leverage)
-
+    """Solve from ``cache``, which still counts the rows ``leaving``, or from ``start``."""
+    if cache is None or leaving is None:
+        return _solve_afresh(problem, goal, start, step_done)
+    design = problem.design.shifted(cache.gram.origin)
+    block = design.read_narrow(leaving)
+    gram, metric = _downdate(cache.gram, block, problem.penalty)
+    if metric is None:
+        return _solve_afresh(problem, goal, start, step_done)
+    problem = Problem(design, problem.loss, problem.penalty)
+    model = cache.expansion and cache.expansion.without(block, problem)
+    if model is None or model.factor is None:
+        model = Expansion(problem, problem.slope(cache.weights), cache.leverage)
+        model = model.measured(problem, plus_diagonal(gram.matrix, problem.penalty))
     search = Search(goal, gram.weight)
-    # As many gradient passes as cost about one Hessian.
-    max_moves = min(max(len(model.hessian) // 12, 3), 40)
-    last_size = math.inf
-    while True:
-        model, step, bound = model.propose(problem, search.aim)
-        if search.is_done(
-            model.anchor.weights + step, bound, problem.value(model.anchor)
-        ):
-            break
-        size = -np.vdot(step, problem.gradient(model.anchor))
-        is_slow, last_size = size > last_size / 16, size
-        model = model.moved(problem, step)
-        is_near = model.drift < _FAR
-        if is_slow or not is_near or model.n_moves > max_moves:
-            model, last_size = (
-                Expansion(problem, model.anchor, model.leverage),
-                math.inf,
-            )
-        if is_near:
-            model = model.measured(problem, plus_diagonal(gram.matrix, problem.penalty))
-        step_done()
-
-    optimum = Optimum(search.weights, metric, gram.weight, gram.origin)
-    return Solution(optimum, search.bound, NewtonCache(gram, model, search.weights))
+    return _solution(
+        gram, metric, _refine(problem, gram, model, search, step_done), search
+    )

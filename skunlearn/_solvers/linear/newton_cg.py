@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..._rows._sums import Chunk
 from .algebra import (
     HARMLESS_LOSS,
     Cholesky,
@@ -22,7 +23,7 @@ from .algebra import (
     conjugate_gradients,
     plus_diagonal,
 )
-from .design import MAX_DENSE_PARAMETERS, Block, Design, Optimum, check_sums
+from .design import MAX_DENSE_PARAMETERS, Block, Optimum, check_sums
 from .logistic import (
     ROUNDING,
     Goal,
@@ -72,10 +73,10 @@ def _longest(scales: np.ndarray, block: Block) -> tuple:
     return (lengths.max(where=block.weight > 0, initial=0),)
 
 
-def _squares(problem: Problem, old: Squares | None, leaving: Any) -> Squares:
+def _squares(problem: Problem, old: Squares | None, leaving: Chunk | None) -> Squares:
     design = problem.design
     if old is not None and leaving is not None:
-        removed, weight = _square_terms(design.take(leaving))
+        removed, weight = _square_terms(design.reading(leaving))
         new = old._replace(sums=old.sums - removed, weight=old.weight - weight)
         if (
             new.built_weight < HARMLESS_LOSS * new.weight
@@ -201,7 +202,7 @@ def _hessian_times(vector: np.ndarray, prepared: tuple) -> np.ndarray:
 def _newton_step(
     problem: Problem, slope: Slope, precondition: Callable[..., Any], reduction: float
 ) -> np.ndarray:
-    design: Design = problem.design
+    design = problem.design
     over_blocks = design.prepared(partial(_with_curvature, problem.loss, slope.weights))
     return conjugate_gradients(
         lambda vector: (
@@ -219,11 +220,12 @@ def solve_wide(
     goal: Goal,
     start: np.ndarray | None,
     cache: WideCache | None,
-    leaving: np.ndarray | None,
+    leaving: Chunk | None,
     step_done: Callable[[], None],
 ) -> Solution:
     """Take Newton steps by conjugate gradients until the distance is proved small."""
-    design, loss, penalty = problem.design, problem.loss, problem.penalty
+    design, loss, penalty = problem.design.held(), problem.loss, problem.penalty
+    problem = Problem(design, loss, penalty)
     squares = _squares(problem, cache and cache.squares, leaving)  # type: ignore[arg-type]
     metric = squares.sums + penalty
     heavy = _heavy_columns(squares.sums, penalty, loss.n_logits)
@@ -251,7 +253,7 @@ def solve_wide(
             sizes = problem.gradient_sizes(slope.weights)
             rounding = min(rounding, ROUNDING * lower.worst_dual_norm(sizes))
         bound = stretch * distance_bound(norm + rounding, stretch * length)
-        if search.is_done(slope.weights, bound, problem.value(slope)):
+        if search.is_done(problem, slope, bound):
             break
         is_stale = shared is None or n_steps >= _TRUSTED_STEPS
         if design.n_columns <= MAX_DENSE_PARAMETERS and is_stale:
@@ -260,7 +262,9 @@ def solve_wide(
         diagonal = np.maximum(penalty, squares.sums * (slope.noise / squares.weight))
         light_inverse = lower.on_light(diagonal) if shared is None else shared
         # Far away a rough step will do, and near the end one that is just enough.
-        reduction = min(max(0.5 * search.aim / (stretch * (norm + rounding)), 0.03), 0.5)
+        reduction = min(
+            max(0.5 * search.aim / (stretch * (norm + rounding)), 0.03), 0.5
+        )
         precondition = partial(lower.precondition, light_inverse)
         step = _newton_step(problem, slope, precondition, reduction)
         slope, rows = problem.descend(slope, step, measure)

@@ -181,7 +181,8 @@ def solve_ridge(
         return RidgeSolution(optimum, error, None)
 
     if moments is not None and leaving is not None:
-        moments = moments.without(design.shifted(moments.origin).take_narrow(leaving))
+        chunk = design.sums.take(leaving)
+        moments = moments.without(design.shifted(moments.origin).read_narrow(chunk))
         equations = NormalEquations(moments, penalty)
     if moments is None or equations.has_cancelled():
         moments = Moments.build(design)
