@@ -32,6 +32,7 @@ _PRETRAINED = (
     "The module's factory, and any pretrained weights that it loads, never saw these "
     "rows."
 )
+_STATELESS = "The module stores nothing of a row outside its layers, as in a global."
 _MODULE_ATTRIBUTES = (
     "_architecture",
     "classes_",
@@ -151,7 +152,7 @@ class NetworkMixin:
 
     def _model_assumptions(self) -> tuple[str, ...]:
         """Say what a certificate must take on trust about the model."""
-        return () if self.module is None else (_PRETRAINED,)
+        return () if self.module is None else (_PRETRAINED, _STATELESS)
 
     def _set_weights(self, model: Any, weights: np.ndarray) -> None:
         """Record a trained model as plain data."""

@@ -20,6 +20,9 @@ ACTIVATIONS: dict[str, tuple[Any, Any]] = {
 }
 
 _PREDICTION_CELLS = 2**22
+# An id's gradient counts as at least this share of its rows' own. Huge rows that cancel
+# would otherwise pass unclipped, and round away the other ids' part of the sum.
+_LEAST_SHARE_OF_ROWS = 1e-8
 
 
 class Network:
@@ -94,15 +97,16 @@ class NetworkPass:
         if len(errors) == 0:
             return np.zeros(self._network.n_weights)
         inputs, deltas = self._inputs, self._back_propagate(errors)
-        pairs = zip(inputs, deltas, strict=True)
+        pairs = list(zip(inputs, deltas, strict=True))
+        squares: Any = sum(
+            (squared_row_norms(a) + 1.0) * squared_row_norms(d) for a, d in pairs
+        )
         if units is None:
-            squares: Any = sum(
-                (squared_row_norms(a) + 1.0) * squared_row_norms(d) for a, d in pairs
-            )
             factors = clip_factors(squares, max_norm)
         else:
+            least = _LEAST_SHARE_OF_ROWS * np.bincount(units, np.sqrt(squares))
             squares = sum(_squared_unit_norms(a, d, units) for a, d in pairs)
-            factors = clip_factors(squares, max_norm)[units]
+            factors = clip_factors(np.maximum(squares, least**2), max_norm)[units]
         if not factors.all():
             # Zero times an overflow is NaN, which would give the row away.
             kept = np.flatnonzero(factors)

@@ -5,7 +5,7 @@ tensors are swapped for ours at each call, so it never holds anything learnt.
 """
 
 import copy
-import inspect
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -17,8 +17,9 @@ from .clipping import Limit, clip_factors
 
 try:
     import torch
-    from torch import nn
     from torch.func import functional_call, vmap
+
+    from . import torch_modules
 except ImportError as error:
     raise ImportError(
         "module= needs PyTorch. Install it with: pip install 'skunlearn[torch]'"
@@ -58,9 +59,11 @@ class TorchModel:
         # Two classes may come as two logits, of which we use the difference.
         self._widths = (1, 2) if is_classifier and n_outputs == 1 else (n_outputs,)
         with self.seeded(self.new_seed()):
-            self._module = _build(factory, n_outputs)
+            self._module = torch_modules.build(factory, n_outputs)
         if private:
-            _refuse_batch_statistics(self._module)
+            torch_modules.refuse_batch_statistics(self._module)
+        self._layers = torch_modules.own_containers(self._module)
+        self._vectorises = True
         parameters = dict(self._module.named_parameters())
         trainable = {k: p for k, p in parameters.items() if p.requires_grad}
         if not trainable:
@@ -71,11 +74,12 @@ class TorchModel:
         self.n_weights = sum(self._sizes)
         self.dtype = self._initial[0].dtype
         self._takes_indices = any(
-            isinstance(layer, nn.Embedding | nn.EmbeddingBag)
+            isinstance(layer, torch_modules.EMBEDDINGS)
             for layer in self._module.modules()
         )
         fixed = {k: p for k, p in parameters.items() if not p.requires_grad}
         fixed |= dict(self._module.named_buffers())
+        fixed |= torch_modules.loose_tensors(self._module)
         self._buffer_names = fixed.keys() - parameters.keys()
         if state is not None:
             if state.keys() != fixed.keys():
@@ -98,12 +102,15 @@ class TorchModel:
 
     def outputs(self, weights: np.ndarray, X: Any) -> np.ndarray:
         self._module.eval()
-        tensors = self.unflatten(self.flat(weights)) | self.fixed(scratch=True)
-        call = self.call
-        if self._private:
-            call = vmap(self.call_on_row, in_dims=(None, 0), randomness="different")
+        learnt = self.unflatten(self.flat(weights))
+
+        def call(inputs: Any) -> Any:
+            if self._private:
+                return self.call_apart(learnt, inputs, shared=True)
+            return self.call(learnt | self.fixed(scratch=True), inputs)
+
         with torch.no_grad():
-            parts = [call(tensors, self.inputs(X[c])) for c in self.chunks(X)]
+            parts = [call(self.inputs(X[chunk])) for chunk in self.chunks(X)]
         return _to_numpy(torch.cat(parts))
 
     def forward(
@@ -119,7 +126,11 @@ class TorchModel:
         learnt = self.unflatten(self.flat(weights)) | self._fixed
         with torch.no_grad():
             for name, tensor in learnt.items():
-                own[name].copy_(tensor)
+                if name in own:
+                    own[name].copy_(tensor)
+                else:
+                    path, _, attribute = name.rpartition(".")
+                    setattr(module.get_submodule(path), attribute, tensor.clone())
         return module.eval()
 
     def kinked_layers(self) -> list[str]:
@@ -158,7 +169,8 @@ class TorchModel:
         return [slice(start, start + size) for start in range(0, X.shape[0], size)]
 
     def call(self, tensors: dict[str, Any], inputs: Any) -> Any:
-        outputs = functional_call(self._module, tensors, (inputs,))
+        with torch_modules.forgetful(self._layers):
+            outputs = functional_call(self._module, tensors, (inputs,))
         if not isinstance(outputs, torch.Tensor):
             raise ValueError(
                 f"The module must return a tensor, not a {type(outputs).__name__}."
@@ -176,8 +188,41 @@ class TorchModel:
             return outputs
         return outputs[:, 1:] - outputs[:, :1]
 
-    def call_on_row(self, tensors: dict[str, Any], row: Any) -> Any:
-        return self.call(tensors, row[None])[0]
+    def call_apart(self, weights: dict[str, Any], inputs: Any, *, shared: bool) -> Any:
+        """Run each row alone. Unless `shared`, each weight has an entry for each."""
+        if not self._vectorises:
+            return self._call_in_turn(weights, inputs, shared)
+        fixed = self.fixed(scratch=True)
+
+        def one_row(own: dict[str, Any], row: Any) -> Any:
+            return self.call(own | fixed, row[None])[0]
+
+        in_dims = (None if shared else 0, 0)
+        try:
+            return vmap(one_row, in_dims, randomness="different")(weights, inputs)
+        except RuntimeError as error:
+            cause = str(error)
+        outputs = self._call_in_turn(weights, inputs, shared)
+        self._vectorises = False
+        warnings.warn(
+            "torch.func.vmap cannot run this module, so its rows are run one at a "
+            f"time, which is slow. PyTorch said: {cause:.200}",
+            stacklevel=2,
+        )
+        return outputs
+
+    def _call_in_turn(self, weights: dict[str, Any], inputs: Any, shared: bool) -> Any:
+        each = {
+            name: [weight] * len(inputs) if shared else weight.unbind()
+            for name, weight in weights.items()
+        }
+        outputs = []
+        for i, row in enumerate(inputs):
+            # Copies, since without vmap nothing stops a layer from writing to them.
+            tensors = {name: own[i] for name, own in each.items()} | self._fixed
+            copies = {name: tensor.clone() for name, tensor in tensors.items()}
+            outputs.append(self.call(copies, row[None].clone()))
+        return torch.cat(outputs)
 
     def new_seed(self) -> int:
         return int(self._rng.integers(2**63))
@@ -224,8 +269,8 @@ class SummedPass:
 class PerRowPass:
     """A batch in which each row runs alone, on its own view of the weights.
 
-    ``vmap`` keeps the rows apart whatever the module does. One backward pass to those
-    views then gives each row's gradient, with no second forward pass.
+    One backward pass to those views then gives each row's gradient, with no second
+    forward pass.
     """
 
     def __init__(self, model: TorchModel, weights: np.ndarray, X: Any) -> None:
@@ -267,17 +312,12 @@ class PerRowPass:
     def _run(self, chunk: slice, seed: int) -> tuple[Any, list[Any]]:
         model = self._model
         inputs = model.inputs(self._X[chunk])
-        fixed = model.fixed(scratch=True)
         views = {
             name: weight.expand(len(inputs), *weight.shape).requires_grad_()
             for name, weight in self._weights.items()
         }
-
-        def one_row(own: dict[str, Any], row: Any) -> Any:
-            return model.call_on_row(own | fixed, row)
-
         with torch.enable_grad(), model.seeded(seed):
-            outputs = vmap(one_row, randomness="different")(views, inputs)
+            outputs = model.call_apart(views, inputs, shared=False)
         return outputs, list(views.values())
 
     def _row_gradients(self, errors: np.ndarray) -> Iterator[tuple[slice, Any]]:
@@ -318,40 +358,3 @@ def _usable_device(name: str) -> Any:
         return torch.empty(0, device=name).device
     except (RuntimeError, AssertionError) as error:
         raise ValueError(f"PyTorch cannot use device={name!r}: {error}") from error
-
-
-def _build(factory: Any, n_outputs: int) -> Any:
-    if isinstance(factory, nn.Module):
-        raise ValueError(
-            "module= takes a factory, such as the class or a function that returns a "
-            "new module, and not a module itself."
-        )
-    wants_width = "n_outputs" in inspect.signature(factory).parameters
-    module = factory(n_outputs=n_outputs) if wants_width else factory()
-    if not isinstance(module, nn.Module):
-        raise ValueError(
-            f"module= must return a torch.nn.Module, not a {type(module).__name__}."
-        )
-    if any(nn.parameter.is_lazy(p) for p in module.parameters()):
-        raise ValueError(
-            "The module has lazy layers. Give their sizes, or have the factory run "
-            "the module once on zeros."
-        )
-    dtypes = {parameter.dtype for parameter in module.parameters()}
-    if dtypes and dtypes not in ({torch.float32}, {torch.float64}):
-        raise ValueError(
-            "The module's parameters must be all float32 or all float64, got "
-            f"{sorted(map(str, dtypes))}. Lower precision would make clipping inexact."
-        )
-    return module
-
-
-def _refuse_batch_statistics(module: Any) -> None:
-    for name, layer in module.named_modules():
-        mixes_rows = any("BatchNorm" in kind.__name__ for kind in type(layer).__mro__)
-        if mixes_rows or getattr(layer, "track_running_stats", False):
-            raise ValueError(
-                f"Layer {name!r} ({type(layer).__name__}) keeps statistics of whole "
-                "batches, so one row's influence cannot be bounded. Replace it with "
-                "torch.nn.GroupNorm or LayerNorm."
-            )

@@ -88,3 +88,15 @@ def test_log_loss_errors_are_the_gradient_of_the_log_loss(n_logits):
 
     slopes = [(loss(logits + h) - loss(logits)) / 1e-7 for h in 1e-7 * np.eye(n_logits)]
     assert_allclose(log_loss_errors(logits, codes), np.transpose(slopes), atol=1e-6)
+
+
+def test_an_id_whose_huge_rows_cancel_does_not_round_the_others_away():
+    X, errors = np.ones((42, 1)), np.r_[np.full(40, 0.5), 1e20, -1e20][:, None]
+    units = np.minimum(np.arange(42), 40)
+    with_it, without = (
+        Network((1, 1))
+        .forward(np.zeros(2), X[:n], per_row=True)
+        .clipped_gradient_sum(errors[:n], 1.0, units[:n])
+        for n in (42, 40)
+    )
+    assert np.linalg.norm(with_it - without) <= 1

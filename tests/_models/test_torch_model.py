@@ -168,3 +168,51 @@ def test_per_row_gradients_come_in_bounded_chunks():
     model, _ = build(lambda: nn.Linear(1000, 1000), 1000)
     chunk, *_ = model.chunks(np.empty((512, 1000)), per_row=True)
     assert (chunk.stop - chunk.start) * model.n_weights <= 2**24
+
+
+class Remembering(nn.Linear):
+    """Adds the last call's input to this one's, as a stateful recurrence would."""
+
+    def __init__(self, vectorises):
+        super().__init__(4, 3)
+        self.vectorises, self.last, self.log = vectorises, 0.0, [0.0]
+        self.register_buffer("carry", None)
+
+    def forward(self, x):
+        mixed = x + self.last + self.log[-1]
+        mixed = mixed if self.carry is None else mixed + self.carry
+        self.carry = x.detach()
+        self.last = x.detach() if self.vectorises else x.sum().item()
+        self.log.append(self.last)
+        return super().forward(mixed)
+
+
+@pytest.mark.filterwarnings("ignore:torch.func.vmap cannot")
+@pytest.mark.parametrize("vectorises", [True, False])
+def test_attributes_carry_nothing_from_row_to_row(batch, small_chunks, vectorises):
+    X = batch[0][:18]
+    model, weights = build(lambda: Remembering(vectorises))
+    expected = X @ weights[:12].reshape(3, 4).T + weights[12:]
+    assert_allclose(model.forward(weights, X, per_row=True).outputs, expected, 0, 1e-5)
+    assert_allclose(model.outputs(weights, X), expected, 0, 1e-5)
+
+
+def test_a_module_that_vmap_cannot_run_is_clipped_row_by_row(batch):
+    class Recurrent(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.cells = nn.LSTM(2, 3, batch_first=True).double()
+
+        def forward(self, x):
+            return self.cells(x)[0][:, -1]
+
+    X, errors = batch[0].reshape(20, 2, 2), batch[1]
+    model, weights = build(Recurrent)
+    with pytest.warns(UserWarning, match="one at a time"):
+        forward = model.forward(weights, X, per_row=True)
+    plain, expected = model.to_module(weights), 0
+    for row, error in zip(torch.tensor(X), torch.tensor(errors), strict=True):
+        parts = torch.autograd.grad(plain(row[None])[0], [*plain.parameters()], error)
+        gradient = torch.cat([part.ravel() for part in parts]).numpy()
+        expected += gradient / max(np.linalg.norm(gradient), 1)
+    assert_allclose(forward.clipped_gradient_sum(errors, 1.0), expected, atol=1e-9)

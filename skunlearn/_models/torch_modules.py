@@ -1,0 +1,95 @@
+"""Building a user's PyTorch module, and finding the state that it can hide."""
+
+import copy
+import inspect
+from collections import deque
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+
+EMBEDDINGS = (nn.Embedding, nn.EmbeddingBag)
+_CONTAINERS = (list, dict, set, deque, np.ndarray)
+
+
+def build(factory: Any, n_outputs: int) -> Any:
+    """Call the factory, and check what it makes."""
+    if isinstance(factory, nn.Module):
+        raise ValueError(
+            "module= takes a factory, such as the class or a function that returns a "
+            "new module, and not a module itself."
+        )
+    wants_width = "n_outputs" in inspect.signature(factory).parameters
+    module = factory(n_outputs=n_outputs) if wants_width else factory()
+    if not isinstance(module, nn.Module):
+        raise ValueError(
+            f"module= must return a torch.nn.Module, not a {type(module).__name__}."
+        )
+    if any(nn.parameter.is_lazy(p) for p in module.parameters()):
+        raise ValueError(
+            "The module has lazy layers. Give their sizes, or have the factory run "
+            "the module once on zeros."
+        )
+    for layer in module.modules():
+        if getattr(layer, "max_norm", None) and isinstance(layer, EMBEDDINGS):
+            raise ValueError(
+                "An embedding with max_norm rewrites the weights of the tokens that "
+                "it sees, outside any step. Leave max_norm unset."
+            )
+    dtypes = {parameter.dtype for parameter in module.parameters()}
+    if dtypes and dtypes not in ({torch.float32}, {torch.float64}):
+        raise ValueError(
+            "The module's parameters must be all float32 or all float64, got "
+            f"{sorted(map(str, dtypes))}. Lower precision would make clipping inexact."
+        )
+    return module
+
+
+def refuse_batch_statistics(module: Any) -> None:
+    """Raise for a layer through which one row would change another's gradient."""
+    for name, layer in module.named_modules():
+        mixes_rows = any("BatchNorm" in kind.__name__ for kind in type(layer).__mro__)
+        if mixes_rows or getattr(layer, "track_running_stats", False):
+            raise ValueError(
+                f"Layer {name!r} ({type(layer).__name__}) keeps statistics of whole "
+                "batches, so one row's influence cannot be bounded. Replace it with "
+                "torch.nn.GroupNorm or LayerNorm."
+            )
+
+
+def loose_tensors(module: Any) -> dict[str, Any]:
+    """Name the constant tensors that are plain attributes, which a rebuild redraws."""
+    return {
+        f"{path}.{name}".lstrip("."): value
+        for path, layer in module.named_modules()
+        for name, value in vars(layer).items()
+        if isinstance(value, torch.Tensor)
+        and value.layout == torch.strided
+        and not value.requires_grad
+    }
+
+
+def own_containers(module: Any) -> list[tuple[Any, list[str]]]:
+    """List each layer, with the containers in which a call could leave something."""
+    stock = vars(nn.Module()).keys() - {"_buffers", "_parameters"}
+    layers = []
+    for layer in module.modules():
+        names = [k for k, v in vars(layer).items() if isinstance(v, _CONTAINERS)]
+        layers.append((layer, [name for name in names if name not in stock]))
+    return layers
+
+
+@contextmanager
+def forgetful(layers: list[tuple[Any, list[str]]]) -> Iterator[None]:
+    """Undo what a call stores on the layers, so that no later row can read it."""
+    before = [vars(layer) for layer, _ in layers]
+    try:
+        for (layer, containers), own in zip(layers, before, strict=True):
+            layer.__dict__ = own | {name: copy.copy(own[name]) for name in containers}
+        yield
+    finally:
+        for (layer, _), own in zip(layers, before, strict=True):
+            layer.__dict__ = own
