@@ -226,12 +226,12 @@ def _with_canary(
 ) -> tuple[Any, Any, dict[str, Any]]:
     """Append a row far from the others, with a target that they would not predict."""
     given, X = X, np.asarray(X)
-    if X.dtype.kind not in "biuf" or X.ndim != 2:
+    if X.dtype.kind not in "biuf" or X.ndim < 2:
         raise ValueError(
             "A canary can only be made for a dense table of numbers. "
             "Put an unusual row into X yourself, and name its position in idx."
         )
-    signs = rng.choice([-1.0, 1.0], X.shape[1])
+    signs = rng.choice([-1.0, 1.0], X.shape[1:])
     canary = np.nanmean(X, axis=0) + 4 * np.nanstd(X, axis=0) * signs
     order = np.append(np.arange(len(X)), 0)
     extended = _check_method_params(X, params, order)
@@ -243,13 +243,13 @@ def _with_canary(
             extended[name] = values.to_numpy()
     if y is not None:
         y = np.asarray(y)[order]
-        nearest = np.nansum((X - canary) ** 2, axis=1).argmin()
+        nearest = np.nansum((X - canary).reshape(len(X), -1) ** 2, axis=1).argmin()
         if labels:
             y[-1] = y[np.argmax(y != y[nearest])]
         else:
             y = y.astype(np.float64)
             y[-1] = y.mean(0) + 4 * y.std(0) * np.where(y[nearest] > y.mean(0), -1, 1)
-    X = np.vstack([X, canary])
+    X = np.concatenate([X, canary[np.newaxis]])
     if hasattr(given, "columns"):
         X = type(given)(dict(zip(given.columns, X.T, strict=True)))
     return X, y, extended

@@ -9,7 +9,10 @@ from scipy import sparse
 from sklearn.base import is_classifier
 from sklearn.pipeline import Pipeline
 
-_WEIGHT_NAMES = ("coef_", "intercept_", "coefs_", "intercepts_", "location_")
+from .._models.mixins import NetworkMixin
+
+# A model may show its weights in several of these forms, so only the first counts.
+_WEIGHT_NAMES = (("coef_", "intercept_"), ("coefs_", "intercepts_"), ("location_",))
 
 
 def certificate_of(model: Any) -> Any:
@@ -22,11 +25,15 @@ def certificate_of(model: Any) -> Any:
 
 def weights_of(model: Any) -> np.ndarray | None:
     """Return a model's weights as one vector, or None where it has none."""
-    parts: list[Any] = []
-    for name in _WEIGHT_NAMES:
-        value = getattr(model, name, [])
-        parts += value if isinstance(value, list) else [value]
-    if parts:
+    if isinstance(model, NetworkMixin) and model.module is not None:
+        return vars(model).get("weights_")
+    for names in _WEIGHT_NAMES:
+        if not hasattr(model, names[0]):
+            continue
+        parts: list[Any] = []
+        for name in names:
+            value = getattr(model, name, [])
+            parts += value if isinstance(value, list) else [value]
         return np.concatenate([_dense(part).ravel() for part in parts], dtype=float)
     inner = _inner(model)
     return None if inner is None else weights_of(inner)

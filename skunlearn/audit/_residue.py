@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 import re
 from collections import defaultdict
@@ -62,7 +63,8 @@ def find_residue(
     model : object
         Anything that can be pickled. Or ``bytes``, such as an uncompressed file's.
     rows : array-like, sparse matrix, frame or list of texts, default=None
-        The deleted rows, as the part of the model in question received them.
+        The deleted rows, as the part of the model in question received them. A row
+        may have any shape, such as an image's.
     ids : str, int or sequence of them, default=None
         The deleted ids. A small integer also matches any count or position.
     retained : same type as ``rows``, default=None
@@ -147,7 +149,8 @@ def _split(rows: Any) -> tuple[Any, list[list[str]]]:
         return sparse.csr_array(rows, dtype=np.float64), []
     table = np.asarray(rows)
     if table.dtype.kind in "biuf":
-        return np.atleast_2d(table).astype(np.float64), []
+        table = np.atleast_2d(table).astype(np.float64)
+        return table.reshape(len(table), math.prod(table.shape[1:])), []
     table = np.atleast_1d(np.asarray(rows, dtype=object))
     table = table.reshape(len(table), -1)
     texts = [[cell for cell in row if isinstance(cell, str)] for row in table]

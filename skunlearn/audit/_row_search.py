@@ -74,8 +74,11 @@ class RowSearch:
         if array.ndim == 0:
             return []
         table = array if array.ndim == 2 else array.reshape(-1, array.shape[-1])
+        sides = [table, table.T]
+        if array.ndim > 2:
+            sides.append(array.reshape(len(array), -1))
         tables = []
-        for side in (table, table.T):
+        for side in sides:
             extra = side.shape[1] - self.width
             if extra == 0 or (0 < extra <= 2 and self.width > 2):
                 side = sparse.csc_array(side) if sparse.issparse(side) else side

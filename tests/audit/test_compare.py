@@ -8,10 +8,13 @@ from sklearn.datasets import make_classification
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
+from sklearn.svm import SVC
 from sklearn.tree import ExtraTreeClassifier
 
 from skunlearn import CoreSwapRidge, RetrainUnlearner, ShardedUnlearner, pipeline
 from skunlearn.audit import compare_to_retrain, empirical_epsilon, membership_inference
+from skunlearn.audit._observe import weights_of
+from skunlearn.sgd import RewindToDeleteClassifier
 
 X, y = make_classification(400, 6, flip_y=0.4, random_state=0)
 X, y, TEST = X[:300], y[:300], {"X_test": X[300:], "y_test": y[300:]}
@@ -129,3 +132,9 @@ def test_bad_input(audit, extra):
             audit(RetrainUnlearner(Ridge()), X, y, idx, **extra)
     with pytest.raises(ValueError, match="inconsistent numbers"):
         audit(RetrainUnlearner(Ridge()), X, y[1:], GONE, **extra)
+
+
+def test_each_weight_counts_once():
+    model = RewindToDeleteClassifier(certify=None, max_steps=2).fit(X, y)
+    np.testing.assert_array_equal(weights_of(model), model.weights_)
+    assert weights_of(SVC().fit(X, y)) is None  # its intercept alone would mislead

@@ -71,6 +71,11 @@ def test_a_row_is_found_in_any_layout(store):
     assert kinds(store(X[:20]), X[[25, 3]]) == {("row", 1)}
 
 
+def test_images_are_found():
+    images = (np.random.default_rng(0).random((9, 1, 4, 5)) < 0.5).astype(np.uint8)
+    assert kinds(images[:5], images[[7, 3]], retained=images[:2]) == {("row", 1)}
+
+
 def test_sparse_rows_are_found():
     rows = sparse.csr_matrix(X > 0.5)
     assert kinds(rows[:4], rows[[3]]) == {("row", 0)}

@@ -14,6 +14,7 @@ from skunlearn import (
     RateConstrainedDPClassifier,
     RewindToDeleteClassifier,
     RewindToDeleteRegressor,
+    audit,
 )
 
 torch = pytest.importorskip("torch")
@@ -152,6 +153,7 @@ def test_a_regressor_can_embed_integer_tokens():
         ({"module": lambda: nn.Linear(64, 4)}, "must return 3 output"),
         ({"module": lambda: nn.LazyLinear(3)}, "lazy layers"),
         ({"module": lambda: nn.Linear(64, 3).half()}, "float32"),
+        ({"module": lambda: nn.Embedding(5, 3, max_norm=1)}, "max_norm"),
         ({"module": nn.Identity}, "no trainable"),
         ({"module": convolutional, "hidden_layer_sizes": 3}, "not both"),
         ({"module": convolutional, "device": "abacus"}, "cannot use device"),
@@ -176,3 +178,26 @@ def test_a_factory_that_has_changed_is_noticed():
     width[0] = 5
     with pytest.raises(ValueError, match="other parameters than it did in fit"):
         model.predict(X)
+
+
+def test_a_random_tensor_that_is_no_buffer_is_kept():
+    class Projected(nn.Linear):
+        def __init__(self):
+            super().__init__(20, 3)
+            self.projection = torch.randn(64, 20) / 64
+
+        def forward(self, x):
+            return super().forward(x @ self.projection)
+
+    model = RewindToDeleteClassifier(module=Projected, **QUICK, rewind=18)
+    assert model.fit(X, y).unlearn([0]).score(X, y) > 0.8
+    logits = model.to_module()(torch.tensor(X).float()).detach()
+    assert_allclose(logits, model.decision_function(X), atol=1e-4)
+
+
+def test_the_audits_take_images_and_see_a_modules_weights():
+    model = DescentToDeleteClassifier(module=convolutional, max_steps=1, batch_size=4)
+    rows = images[:12], y[:12]
+    assert audit.compare_to_retrain(model, *rows, 0, n_repeats=1).weight_distance > 0
+    result = audit.empirical_epsilon(model, *rows, n_runs=8, confidence=0.5)
+    assert result.claimed is None
