@@ -39,6 +39,10 @@ _OUTPUT_E_FOLDS = 5.0
 # What the targets' scale gets of the budget, for each part that the steps get.
 _SCALE_BUDGET = 0.25
 _MOST_NOISE = 1e100
+# A new checkpoint lacks all the rows deleted before it, and together those can show.
+_WHOLE_IDS_ARE_PUBLIC = (
+    "Whether each request took whole ids is public: one that did not starts over."
+)
 
 
 class BaseRewind(BaseSGDUnlearner):
@@ -143,6 +147,7 @@ class BaseRewind(BaseSGDUnlearner):
             assumptions=(
                 f"The number of {self.privacy_unit}s given to fit is public, as are "
                 "the sampling rate, noise and divisor that follow from it.",
+                *[_WHOLE_IDS_ARE_PUBLIC] * (self.privacy_unit == "id"),
                 *self._target_assumptions(),
                 *self._model_assumptions(),
             ),
@@ -163,7 +168,7 @@ class BaseRewind(BaseSGDUnlearner):
             column[positions] = sizes
             self._rows = self._rows.with_column("id_size", column)
         if not self.history_:
-            # A request that starts over keeps these, so that they do not show it did.
+            # A request that starts over keeps these, so that no certificate shows it.
             n_units = len(positions) if owners is None else len(np.unique(owners))
             self._divisor = int(min(self.batch_size, n_units))
             records = self._calibrate(self._divisor / n_units, n_steps)

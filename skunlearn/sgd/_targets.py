@@ -80,7 +80,10 @@ class ClassTargets(NetworkClassifierMixin, ClassifierMixin):
     def _target_assumptions(self) -> tuple[str, ...]:
         if self.classes is not None:
             return ()
-        return ("The set of labels is public: it was read from y, not declared.",)
+        return (
+            "The set of labels, at fit and after each request, is public: it was read "
+            "from y, not declared.",
+        )
 
 
 class RealTargets(NetworkRegressorMixin, RegressorMixin):

@@ -155,6 +155,7 @@ def test_whole_ids_are_rewound_and_part_of_one_is_retrained(draws):
     model.unlearn([13, 14, 15])
     assert len(draws) == 76
     assert model.certificate_.noise == model.history_[0].noise
+    assert any("took whole ids" in text for text in model.certificate_.assumptions)
 
 
 @pytest.mark.parametrize(
