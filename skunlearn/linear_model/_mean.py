@@ -19,6 +19,8 @@ from ..mechanisms._core_swap import should_swap, swap_offset
 _CHUNK_ROWS = 8192
 # A downdated sum is rebuilt before cancellation can cost it three digits.
 _MAX_SHRINKAGE = 1e3
+# Downdating moves the swap's halo by a rounding error, so its reach must dwarf one.
+_LEAST_ROUNDINGS_IN_REACH = 1e6
 
 
 class _Sums(NamedTuple):
@@ -115,6 +117,8 @@ class CoreSwapMean(BaseUnlearner):
         "random_state": RANDOM_STATE_CONSTRAINT,
     }
 
+    n_features_in_: int
+
     def __init__(
         self,
         *,
@@ -197,7 +201,21 @@ class CoreSwapMean(BaseUnlearner):
         assert request.positions is not None
         if self._cache is not None:
             self._cache = self._cache.without(_Sums.of(self._rows, request.positions))
+        if self._cache is not None and self._rounding_would_show(self._cache):
+            self._cache = None
         return self._release_mean(anchor=self.location_)
+
+    def _rounding_would_show(self, sums: _Sums) -> bool:
+        weight = sums.signed[-1]
+        swaps = should_swap(self.mechanism, self.epsilon, self.n_features_in_)
+        if not (swaps and weight):
+            return False
+        rounding = np.spacing(sums.absolute_when_built[:-1]).sum() / weight
+        return bool(self._reach(weight) < _LEAST_ROUNDINGS_IN_REACH * rounding)
+
+    def _reach(self, weight: float) -> float:
+        """Return how far `capacity` more rows from the ball could move the mean."""
+        return 2 * self.data_norm * self.capacity / (weight + self.capacity)
 
     def _relearn(self, request: Request) -> Guarantee:
         return self._release_mean(anchor=None)
@@ -224,11 +242,9 @@ class CoreSwapMean(BaseUnlearner):
         if not should_swap(self.mechanism, self.epsilon, mean.size):
             self.location_ = mean
             return Guarantee(kind="exact", mechanism="exact mean")
-        # The furthest that `capacity` more rows from the ball could move the mean.
-        reach = 2 * self.data_norm * self.capacity / (weight + self.capacity)
         pull = np.zeros_like(mean) if anchor is None else anchor - mean
         self.location_ = mean + swap_offset(
-            pull, self.epsilon, reach, self._generator()
+            pull, self.epsilon, self._reach(weight), self._generator()
         )
         return Guarantee(kind="pure", mechanism="core swap", epsilon=self.epsilon)
 

@@ -105,3 +105,13 @@ def test_a_request_that_leaves_no_weight_changes_nothing(X):
 def test_overflow_is_refused():
     with pytest.raises(ValueError, match="overflows"), np.errstate(over="ignore"):
         CoreSwapMean().fit([[1e308], [1e308]])
+
+
+def test_far_from_the_origin_a_release_is_one_that_a_refit_could_give():
+    """Timestamps: a rounding error of their sum is wider than the halo."""
+    X = 1.7e15 + np.random.default_rng(0).uniform(0, 1e9, (2000, 3))
+    model = CoreSwapMean(epsilon=30, random_state=0).fit(X)
+    for n_gone in range(100, 1000, 100):
+        model.unlearn(range(n_gone - 100, n_gone))
+        refit = CoreSwapMean(epsilon=30).fit(X[n_gone:])
+        np.testing.assert_array_equal(model.location_, refit.location_)
