@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import warnings
+from collections.abc import Iterator
 from typing import Any, TypeVar
 
 import numpy as np
@@ -140,17 +141,38 @@ def for_serving(estimator: Any) -> Any:
     return copy.deepcopy(estimator)
 
 
+def settings_of(part: Any, name: str = "estimator") -> Iterator[tuple[str, Any]]:
+    """Name an estimator and all that it is set up with, a search's candidates too."""
+    yield name, part
+    if isinstance(part, FrozenEstimator | type):
+        return
+    if hasattr(part, "get_params"):
+        inner = part.get_params(deep=False)
+    elif isinstance(part, dict):
+        inner = part
+    elif hasattr(part, "get_n_splits"):
+        inner = {"random_state": getattr(part, "random_state", None)}
+    else:
+        inner = {}
+    for key, value in inner.items():
+        yield from settings_of(value, f"{name}__{key}")
+    if isinstance(part, list | tuple):
+        for value in part:
+            yield from settings_of(value, name)
+
+
+def is_set(setting: str, name: str, value: Any) -> bool:
+    """Tell whether an entry of `settings_of` gives that setting a value."""
+    is_value = value is not None and not isinstance(value, list | tuple)
+    return is_value and name.endswith(f"__{setting}")
+
+
 def _caveats(estimator: Any) -> tuple[list[str], list[str]]:
     """List what a clone and a refit do not renew: to assume, and to leave uncovered."""
-    assumptions, not_covered = [], []
-    parts = {f"estimator__{k}": v for k, v in estimator.get_params().items()}
-    frozen: tuple[str, ...] = ()
-    for name, part in {"estimator": estimator, **parts}.items():
-        if name.startswith(frozen):
-            continue
+    assumptions, not_covered = {}, {}
+    for name, part in settings_of(estimator):
         if isinstance(part, FrozenEstimator):
-            frozen += (f"{name}__",)
-            assumptions.append(f"{name} is frozen, and never saw the deleted rows")
-        elif name.endswith("__memory") and part is not None:
-            not_covered.append(f"the cache on disk of {name}")
-    return assumptions, not_covered
+            assumptions[name] = f"what is frozen in {name} never saw the deleted rows"
+        elif is_set("memory", name, part):
+            not_covered[name] = f"the cache on disk of {name}"
+    return list(assumptions.values()), list(not_covered.values())

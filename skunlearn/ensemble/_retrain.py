@@ -10,7 +10,7 @@ from sklearn.utils.metaestimators import available_if
 
 from .._rows import Request
 from ..base import Guarantee
-from ._base import INDEPENDENT_REQUESTS, BaseRefitter, for_serving
+from ._base import INDEPENDENT_REQUESTS, BaseRefitter, for_serving, is_set, settings_of
 
 
 def _estimator_has(method: str) -> Callable[[Any], bool]:
@@ -138,8 +138,7 @@ class RetrainUnlearner(BaseRefitter):
         self.estimator_.fit(X, y, **params)
         # A request could be steered by a seed that every refit shares.
         reuses_seed = any(
-            name.split("__")[-1] == "random_state" and value is not None
-            for name, value in self.estimator.get_params().items()
+            is_set("random_state", *entry) for entry in settings_of(self.estimator)
         )
         return self._exact("retraining", *[INDEPENDENT_REQUESTS] * reuses_seed)
 

@@ -158,6 +158,10 @@ class ShardedUnlearner(BaseRefitter):
         metric = accuracy_score if hasattr(self, "classes_") else r2_score
         return float(metric(y, self.predict(X), sample_weight=sample_weight))
 
+    def _snapshot(self, params: dict[str, Any]) -> dict[str, Any]:
+        # Requests may be served on a smaller machine than the fit's.
+        return super()._snapshot({k: v for k, v in params.items() if k != "n_jobs"})
+
     def _models(self) -> list[Any]:
         check_is_fitted(self, "estimators_")
         return [model for model in self.estimators_ if model is not None]

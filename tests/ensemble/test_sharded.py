@@ -9,6 +9,7 @@ from sklearn.naive_bayes import GaussianNB
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.svm import LinearSVC
 from sklearn.tree import DecisionTreeClassifier, ExtraTreeClassifier
+from sklearn.utils.parallel import Parallel
 
 from skunlearn import ShardedUnlearner
 from skunlearn.ensemble import _sharded
@@ -139,3 +140,14 @@ def test_the_active_joblib_backend_is_used():
         model.fit(X, y).unlearn(range(9))
     assert Counting.started >= 2
     assert serial.matches(model)
+
+
+def test_n_jobs_can_be_changed_after_fit(monkeypatch):
+    model = ShardedUnlearner(Ridge(), 2).fit(np.eye(20), np.arange(20.0))
+    asked = []
+    monkeypatch.setattr(
+        "skunlearn.ensemble._sharded.Parallel",
+        lambda n_jobs: asked.append(n_jobs) or Parallel(),
+    )
+    model.set_params(n_jobs=3).unlearn(range(10))
+    assert asked == [3]

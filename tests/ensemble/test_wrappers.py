@@ -14,7 +14,7 @@ from sklearn.ensemble import RandomForestClassifier
 from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LogisticRegression, Ridge, SGDRegressor
-from sklearn.model_selection import GridSearchCV, cross_validate
+from sklearn.model_selection import GridSearchCV, KFold, cross_validate
 from sklearn.naive_bayes import MultinomialNB
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
@@ -152,6 +152,18 @@ def test_what_a_refit_cannot_renew_is_on_the_certificate(wrap, tmp_path):
     with pytest.warns(PartialUnlearningWarning, match="cache on disk"):
         certificate = wrap(cached).fit(X, y).unlearn(0).certificate_
     assert "estimator__memory" in certificate.not_covered[0]
+
+
+def test_a_searchs_candidates_and_splitter_are_on_the_certificate(tmp_path):
+    grid = {"standardscaler": [FrozenEstimator(StandardScaler().fit(X))]}
+    grid["memory"] = [None, str(tmp_path)]
+    folds = KFold(2, shuffle=True, random_state=0)
+    search = GridSearchCV(make_pipeline(StandardScaler(), Ridge()), grid, cv=folds)
+    certificate = RetrainUnlearner(search).fit(X, y).certificate_
+    seed, frozen = certificate.assumptions
+    assert "requests do not depend" in seed
+    assert "frozen" in frozen
+    assert "cache on disk" in certificate.not_covered[0]
 
 
 def test_the_callers_own_fitted_estimator_is_not_saved(wrap):
