@@ -48,6 +48,7 @@ __all__ = [
     "infrequent_places",
     "input_columns",
     "progress",
+    "set_remainder",
     "validate_params",
 ]
 
@@ -73,6 +74,13 @@ def has_callbacks(estimator: Any) -> bool:
 def input_columns(transformer: Any, name: str) -> list[int]:
     """Return the positions of the columns that a ColumnTransformer gives one part."""
     return transformer._transformer_to_input_indices[name]
+
+
+def set_remainder(transformer: Any, remainder: Any) -> None:
+    """Replace the unfitted ``remainder`` of a fitted ColumnTransformer."""
+    name, _, columns = transformer._remainder
+    transformer.remainder = remainder
+    transformer._remainder = (name, remainder, columns)
 
 
 def imputer_input(imputer: Any, X: Any) -> Any:
