@@ -6,12 +6,16 @@ rebuilt from the rows that are taken, since its list would outlive their holders
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
 from ._columns import ArrayColumn
 from ._request import is_instance
+
+_PLAIN_POLARS_TYPES = ("Float32", "Float64", "Int32", "Int64", "Boolean")
 
 
 class _Field:
@@ -25,46 +29,80 @@ class _Field:
         self.values = values
         self.ranks = ranks  # each row's place among the categories, or -1
 
-    def categories(self, positions: np.ndarray) -> tuple[list[Any], np.ndarray]:
+    def categories(self, positions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return the categories that these rows hold, in order, and their codes."""
         assert self.ranks is not None
         ranks, first, codes = np.unique(
             self.ranks.values[positions], return_index=True, return_inverse=True
         )
-        held = self.values.values[positions[first[ranks >= 0]]].tolist()
+        held = self.values.values[positions[first[ranks >= 0]]]
         return held, codes - int((ranks < 0).any())
+
+
+def _objects(values: Iterable[Any]) -> ArrayColumn:
+    """Hold equal strings as one object.
+
+    A pickle shows which objects are shared. Otherwise an encoder's category would be
+    its first holder's own string, and show when that row had been deleted.
+    """
+    seen: dict[str, str] = {}
+    shared = [seen.setdefault(v, v) if type(v) is str else v for v in values]
+    return ArrayColumn(ArrayColumn.of(shared).values)
+
+
+def _pandas_type_name(dtype: Any) -> Any:
+    """Return a name for the type, which any version of pandas can read, or else it."""
+    import pandas as pd
+
+    storage = getattr(dtype, "storage", None)
+    for name in (str(dtype), f"string[{storage}]", "utf8[pyarrow]"):
+        with suppress(TypeError, NotImplementedError, ImportError, NameError):
+            if pd.api.types.pandas_dtype(name) == dtype:
+                return name
+    return dtype
 
 
 def _from_pandas(series: Any) -> _Field:
     import pandas as pd
 
-    dtype, ranks = series.dtype, None
+    name, dtype = series.name, series.dtype
     if isinstance(dtype, np.dtype):
-        return _Field(series.name, None, ArrayColumn.of(series.to_numpy()), None)
-    if isinstance(dtype, pd.CategoricalDtype):
-        ranks = ArrayColumn.of(series.cat.codes.to_numpy())
-        dtype = "ordered" if dtype.ordered else "unordered"
+        values = series.to_numpy()
+        column = _objects(values) if dtype.kind == "O" else ArrayColumn.of(values)
+        return _Field(name, None, column, None)
+    if isinstance(dtype, pd.DatetimeTZDtype):
+        utc = series.dt.tz_convert(None).to_numpy()
+        return _Field(name, _pandas_type_name(dtype), ArrayColumn.of(utc), None)
+    if not isinstance(dtype, pd.CategoricalDtype):
+        return _Field(name, _pandas_type_name(dtype), _pandas_objects(series), None)
+    codes, categories = series.cat.codes.to_numpy(), dtype.categories
+    if isinstance(categories.dtype, np.dtype) and categories.dtype.kind != "O":
+        blank = np.zeros(1, categories.dtype)  # for the code -1
+        column = ArrayColumn(np.append(categories.to_numpy(), blank)[codes])
     else:
-        # By name where possible, which any version of pandas can read.
-        try:
-            dtype = (
-                str(dtype) if pd.api.types.pandas_dtype(str(dtype)) == dtype else dtype
-            )
-        except (TypeError, NotImplementedError):
-            dtype = series.dtype
+        column = _pandas_objects(series)
+    order = "ordered" if dtype.ordered else "unordered"
+    return _Field(name, order, column, ArrayColumn.of(codes))
+
+
+def _pandas_objects(series: Any) -> ArrayColumn:
     values = series.astype(object).to_numpy(copy=True)
     values[series.isna().to_numpy()] = None
-    return _Field(series.name, dtype, ArrayColumn.of(values), ranks)
+    return _objects(values)
 
 
 def _to_pandas(field: _Field, positions: np.ndarray) -> Any:
     import pandas as pd
 
     if field.ranks is not None:
-        categories, codes = field.categories(positions)
+        held, codes = field.categories(positions)
+        categories = held.tolist() if held.dtype == object else held
         values = pd.Categorical.from_codes(codes, categories, field.dtype == "ordered")
         return pd.Series(values, name=field.name)
     values = field.values.take(positions)
+    if field.dtype is not None and values.dtype.kind == "M":
+        utc = pd.Series(values, name=field.name).dt.tz_localize("UTC")
+        return utc.astype(field.dtype)
     dtype = values.dtype if field.dtype is None else field.dtype
     return pd.Series(values, name=field.name, dtype=dtype)
 
@@ -73,16 +111,21 @@ def _from_polars(series: Any) -> _Field:
     import polars as pl
 
     dtype, ranks = series.dtype, None
-    is_plain = dtype in (pl.Float32, pl.Float64, pl.Int32, pl.Int64, pl.Boolean)
-    if is_plain and not series.null_count():
+    if str(dtype) in _PLAIN_POLARS_TYPES and not series.null_count():
         return _Field(series.name, None, ArrayColumn.of(series.to_numpy()), None)
+    if dtype.is_temporal():  # as integers, since Python's types have no nanoseconds
+        series = series.to_physical()
     if isinstance(dtype, pl.Enum):
         ranks = ArrayColumn.of(series.to_physical().cast(int).fill_null(-1).to_numpy())
         dtype = "ordered"
     elif isinstance(dtype, pl.Categorical) or hasattr(pl, str(dtype)):
         dtype = str(dtype.base_type())
-    values = ArrayColumn(ArrayColumn.of(series.to_list()).values)
-    return _Field(series.name, dtype, values, ranks)
+    elif "Enum(categories=" in str(dtype):
+        raise ValueError(
+            f"Column {series.name!r} has an Enum inside a nested type, whose list of "
+            "categories would outlive their holders. Cast it to String or Categorical."
+        )
+    return _Field(series.name, dtype, _objects(series.to_list()), ranks)
 
 
 def _to_polars(field: _Field, positions: np.ndarray) -> Any:
@@ -92,10 +135,27 @@ def _to_polars(field: _Field, positions: np.ndarray) -> Any:
     if dtype is None:
         return pl.Series(field.name, values)
     if field.ranks is not None:
-        dtype = pl.Enum(field.categories(positions)[0])
+        dtype = pl.Enum(field.categories(positions)[0].tolist())
     elif isinstance(dtype, str):
         dtype = getattr(pl, dtype)
+    if dtype.is_temporal():
+        return pl.Series(field.name, values.tolist(), dtype=pl.Int64).cast(dtype)
     return pl.Series(field.name, values.tolist(), dtype=dtype)
+
+
+def _saved(field: _Field, positions: np.ndarray, library: str) -> dict[str, Any]:
+    if library == "polars" and str(field.dtype) in _PLAIN_POLARS_TYPES:
+        # It is held as objects because of a null, which may have been a deleted row's.
+        field = _from_polars(_to_polars(field, positions))
+        positions = np.arange(len(positions))
+    return {
+        "name": field.name,
+        "dtype": field.dtype,
+        "values": field.values.saved(positions),
+        # Ranked anew, since a gap would show where a category stood.
+        "ranks": field.ranks
+        and {"type": "array", "values": field.categories(positions)[1]},
+    }
 
 
 def is_frame(values: Any) -> bool:
@@ -139,7 +199,9 @@ class FrameColumn:
         import pandas as pd
 
         levels, columns = columns[: self.n_levels], columns[self.n_levels :]
-        frame = columns[0] if self.is_series else pd.concat(columns, axis=1)
+        frame = pd.DataFrame()
+        if columns:
+            frame = columns[0] if self.is_series else pd.concat(columns, axis=1)
         is_flat = len(levels) == 1
         frame.index = (
             pd.Index(levels[0]) if is_flat else pd.MultiIndex.from_arrays(levels)
@@ -153,21 +215,10 @@ class FrameColumn:
                 field.ranks.erase(positions)
 
     def saved(self, positions: np.ndarray) -> dict[str, Any]:
-        fields = [
-            {
-                "name": field.name,
-                "dtype": field.dtype,
-                "values": field.values.saved(positions),
-                # Ranked anew, since a gap would show where a category stood.
-                "ranks": field.ranks
-                and {"type": "array", "values": field.categories(positions)[1]},
-            }
-            for field in self.fields
-        ]
         return {
             "type": self.library,
             "is_series": self.is_series,
-            "fields": fields,
+            "fields": [_saved(field, positions, self.library) for field in self.fields],
             "n_levels": self.n_levels,
         }
 

@@ -11,7 +11,7 @@ from ..accounting import epsilon_spent
 from ..base import Guarantee
 from ..certificate import Certificate
 from ..exceptions import PartialUnlearningWarning
-from ._steps import assumption, describe, handling
+from ._steps import assumption, assumptions_of_refit, describe, handling
 from ._tree import is_container
 
 
@@ -46,7 +46,9 @@ def extend(
             covers = "weights" if own.covers == "weights" else covers
             continue
         is_private = False
-        if not are_updated:
+        if are_updated and kind == "refit":
+            assumptions += assumptions_of_refit(name, step)
+        elif not are_updated:
             not_covered.append(
                 f"The step {describe(name, step)}, fitted on these rows."
             )

@@ -4,25 +4,33 @@ from __future__ import annotations
 
 import copy
 import io
+import math
 import pickle
 import types
 from typing import Any
 
 import numpy as np
 from scipy import sparse
-from sklearn.base import clone
+from sklearn.base import BaseEstimator, clone
 from sklearn.compose import ColumnTransformer
+from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
 
+from .._compat import set_remainder
 from ..base import BaseUnlearner
 from ._steps import describe, handling
-from ._tree import is_placeholder, leaves_with_input, map_leaves, walk
+from ._tree import is_placeholder, is_plain_chain, leaves_with_input, map_leaves, walk
+
+# Where scikit-learn's estimators keep training rows, or note which ones they keep.
+_ROW_ATTRIBUTES = frozenset(
+    {"_fit_X", "X_fit_", "X_train_", "component_indices_", "support_vectors_"}
+)
 
 
 def as_stock(pipeline: Any) -> Pipeline:
     """Return a plain container for the same steps, in which nested ones are plain."""
     steps = [
-        (name, as_stock(step) if isinstance(step, Pipeline) else step)
+        (name, as_stock(step) if is_plain_chain(step) else step)
         for name, step in pipeline.steps
     ]
     return Pipeline(steps, transform_input=pipeline.transform_input)
@@ -39,7 +47,8 @@ def export(pipeline: Any, X: Any) -> Pipeline:
                 (name, part if is_placeholder(part) else clone(fitted[name]), columns)
                 for name, part, columns in step.transformers
             ]
-    # A private pipeline has no rows to compare with, so any table is suspect.
+            if not is_placeholder(step.remainder) and "remainder" in fitted:
+                set_remainder(step, clone(fitted["remainder"]))
     inputs = (
         leaves_with_input(exported, X)
         if X is not None
@@ -55,36 +64,56 @@ def export(pipeline: Any, X: Any) -> Pipeline:
 
 
 def _for_serving(step: Any) -> Any:
-    return step.export() if isinstance(step, BaseUnlearner) else step
+    if is_plain_chain(step):
+        return map_leaves(as_stock(step), _for_serving)
+    if isinstance(step, BaseUnlearner):
+        return step.export()
+    if "best_estimator_" in vars(step):
+        return _for_serving(step.best_estimator_)
+    return step
 
 
-class _Tables(pickle.Pickler):
-    """Collects every array, frame and list that a save would reach."""
+class _Contents(pickle.Pickler):
+    """Collects the tables and the estimators that a save would reach."""
 
     def __init__(self, step: Any) -> None:
         super().__init__(io.BytesIO())
-        self.found: list[Any] = []
+        self.tables: list[Any] = []
+        self.estimators: list[Any] = []
         self.dump(step)
 
     def persistent_id(self, value: Any) -> Any:
-        is_table = hasattr(value, "shape") and not isinstance(value, type | np.generic)
-        if is_table or isinstance(value, list):
-            self.found.append(value)
+        if isinstance(value, FrozenEstimator):  # its rows are other people's
+            return "skipped"
+        if isinstance(value, types.FunctionType | type):
+            return "skipped"
+        if isinstance(value, BaseEstimator):
+            self.estimators.append(value)
+        elif isinstance(value, list) or hasattr(value, "shape"):
+            self.tables.append(value)
         is_numeric = isinstance(value, np.ndarray) and value.dtype != object
-        is_local = (
-            isinstance(value, types.FunctionType | type) and "<" in value.__qualname__
-        )
-        return "skipped" if is_numeric or is_local else None
+        return "skipped" if is_numeric else None
 
 
-def _row_keys(table: Any, width: int | None) -> set[Any]:
-    """Reduce each row to a value that is equal for equal rows, in any float type."""
-    if not sparse.issparse(table):
-        table = np.asarray(table, dtype=None if hasattr(table, "shape") else object)
-    if width is None:
-        return {text for text in table.ravel().tolist() if isinstance(text, str)}
-    if table.ndim != 2 or table.shape[1] != width:
+def _as_table(values: Any) -> Any:
+    """Return an array or a sparse matrix. A ragged list gives an empty one."""
+    if sparse.issparse(values):
+        return values
+    try:
+        return np.asarray(values, dtype=None if hasattr(values, "shape") else object)
+    except (TypeError, ValueError):
+        return np.empty(0)
+
+
+def _row_keys(table: Any, shape: tuple[int, ...]) -> set[Any]:
+    """Reduce each row of this shape to a value that is the same in any float type."""
+    if not shape:
+        texts = [] if sparse.issparse(table) else table.ravel().tolist()
+        return {text for text in texts if isinstance(text, str)}
+    if table.shape[1:] != shape:
         return set()
+    width = math.prod(shape)
+    table = table.reshape(table.shape[0], width)
     try:
         numbers = sparse.csr_matrix(table.astype(np.float32))
     except (TypeError, ValueError):
@@ -94,18 +123,23 @@ def _row_keys(table: Any, width: int | None) -> set[Any]:
     return set((numbers @ np.random.default_rng(0).random(width)).tolist()) - {0.0}
 
 
+def _keeps_rows(estimator: Any) -> bool:
+    if isinstance(estimator, BaseUnlearner) and "history_" in vars(estimator):
+        return estimator._keeps_rows()
+    return not _ROW_ATTRIBUTES.isdisjoint(vars(estimator))
+
+
 def _holds_rows(step: Any, X: Any) -> bool:
+    """Look for an estimator that is known to keep rows, and for copies of ``X``."""
+    contents = _Contents(step)
+    if any(map(_keeps_rows, contents.estimators)):
+        return True
     if X is None:
-        return any(
-            hasattr(step, name) for name in ("_fit_X", "X_fit_", "component_indices_")
-        )
-    is_text = isinstance(X, list) and isinstance(X[0], str) or len(np.shape(X)) == 1
-    width = None if is_text else np.shape(X)[1]
-    rows = _row_keys(X, width)
-    for table in _Tables(step).found:
-        if sparse.issparse(table) and width is None:
-            continue
-        held = _row_keys(table, width)
+        return False
+    X = _as_table(X)
+    rows = _row_keys(X, X.shape[1:])
+    for table in contents.tables:
+        held = _row_keys(_as_table(table), X.shape[1:])
         # One match can be chance: a mean, or a cluster of one.
         if len(shared := held & rows) > 1 and 2 * len(shared) >= len(held):
             return True

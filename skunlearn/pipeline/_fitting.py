@@ -16,7 +16,8 @@ from sklearn.utils.validation import has_fit_parameter
 from .._compat import SETTINGS
 from .._rows import Rows, is_per_row
 from ..base import BaseUnlearner
-from ._tree import is_placeholder, named_chain
+from ._parameters import Rewritten, as_given
+from ._tree import is_placeholder, last_name, named_chain
 
 _IDS, _GROUPS = "sample_ids", "sensitive_features"
 _CONFIG = ("enable_metadata_routing", "transform_output")
@@ -43,12 +44,15 @@ def _stock_clone(pipeline: Any) -> Pipeline:
     return cloned
 
 
-def _check_can_erase(pipeline: Any, X: Any) -> None:
+def _check_no_memory(pipeline: Any) -> None:
     for name, value in pipeline.get_params().items():
         if name.split("__")[-1] == "memory" and value is not None:
             raise ValueError(
                 f"{name} must be None: its cache would leave deleted rows on disk."
             )
+
+
+def _check_can_erase(pipeline: Any, X: Any) -> None:
     if get_tags(pipeline).input_tags.pairwise:
         raise ValueError(
             "This pipeline cannot take a precomputed kernel or distance matrix: a "
@@ -61,6 +65,14 @@ def _check_can_erase(pipeline: Any, X: Any) -> None:
         )
 
 
+class Fitted(NamedTuple):
+    """A fitted clone, what its method returned, and the call that would refit it."""
+
+    model: Pipeline
+    output: Any
+    call: FitCall
+
+
 class FitCall(NamedTuple):
     """The fit parameters and settings. Those with an entry for each row are in Rows."""
 
@@ -69,17 +81,18 @@ class FitCall(NamedTuple):
     #: The parameters that go to steps before the last.
     earlier: list[str]
     config: dict[str, Any]
+    rewritten: Rewritten
 
     @classmethod
     def of(
-        cls, pipeline: Any, X: Any, y: Any, params: dict[str, Any]
+        cls, pipeline: Any, X: Any, y: Any, params: dict[str, Any], rewritten: Rewritten
     ) -> tuple[FitCall, Rows]:
         _stock_clone(pipeline)._validate_steps()
         _check_can_erase(pipeline, X)
         config = {name: get_config()[name] for name in _CONFIG}
-        last_name = list(named_chain(pipeline))[-1][0]
+        to_last = f"{last_name(pipeline)}__"
         params = {name: value for name, value in params.items() if value is not None}
-        sample_ids = params.pop(_IDS, params.pop(f"{last_name}__{_IDS}", None))
+        sample_ids = params.pop(_IDS, params.pop(to_last + _IDS, None))
         for name, value in params.items():
             if name.endswith(_GROUPS) and isinstance(value, Mapping):  # of columns
                 params[name] = list(zip(*value.values(), strict=True))
@@ -87,8 +100,8 @@ class FitCall(NamedTuple):
             earlier = _consumed(_without_last(pipeline), "fit_transform", params)
         else:
             if _GROUPS in params:
-                params[f"{last_name}__{_GROUPS}"] = params.pop(_GROUPS)
-            earlier = [name for name in params if not name.startswith(f"{last_name}__")]
+                params[to_last + _GROUPS] = params.pop(_GROUPS)
+            earlier = [name for name in params if not name.startswith(to_last)]
         X = list(X) if hasattr(X, "__next__") else X
         per_row = {
             name: value for name, value in params.items() if is_per_row(value, X)
@@ -96,25 +109,26 @@ class FitCall(NamedTuple):
         constants = {k: copy.deepcopy(v) for k, v in params.items() if k not in per_row}
         columns = {f"parameter {name}": value for name, value in per_row.items()}
         rows = Rows({"X": X, "y": y, **columns}, sample_ids)
-        return cls(list(per_row), constants, earlier, config), rows
+        return cls(list(per_row), constants, earlier, config, rewritten), rows
 
     def settings(self) -> Any:
         """Restore the global settings that the fit ran under."""
         return config_context(**self.config)
 
-    def run(self, pipeline: Any, rows: Rows, method: str) -> tuple[Pipeline, Any]:
-        """Fit a clone on the retained rows. Return it, and what the method returns."""
+    def run(self, pipeline: Any, rows: Rows, method: str) -> Fitted:
+        """Fit a clone on the retained rows."""
         return self._call(
             _stock_clone(pipeline), method, rows, [*self.per_row, *self.constants]
         )
 
-    def run_earlier(self, pipeline: Any, rows: Rows) -> tuple[Pipeline, Any]:
-        """Fit a clone but for its last step. Return it, and that step's features."""
+    def run_earlier(self, pipeline: Any, rows: Rows) -> Fitted:
+        """Fit a clone but for its last step. The output is that step's features."""
         return self._call(_without_last(pipeline), "fit_transform", rows, self.earlier)
 
     def _call(
         self, model: Pipeline, method: str, rows: Rows, names: list[str]
-    ) -> tuple:
+    ) -> Fitted:
+        _check_no_memory(model)
         positions = rows.positions()
         params = {
             name: copy.deepcopy(self.constants[name])
@@ -122,11 +136,13 @@ class FitCall(NamedTuple):
             else rows.take(f"parameter {name}", positions)
             for name in names
         }
-        with self.settings():
+        with self.settings(), as_given(model, self.rewritten) as rewritten:
             if (ids := rows.ids(positions)) is not None:
                 params |= dict.fromkeys(self._id_parameters(model, method), ids)
             X, y = rows.take("X", positions), rows.take("y", positions)
-            return model, getattr(model, method)(X, y, **params)
+            output = getattr(model, method)(X, y, **params)
+        in_order = dict(sorted(rewritten.items()))
+        return Fitted(model, output, self._replace(rewritten=in_order))
 
     def _id_parameters(self, model: Pipeline, method: str) -> list[str]:
         if self.config["enable_metadata_routing"]:
@@ -139,8 +155,7 @@ class FitCall(NamedTuple):
 
 
 def _without_last(pipeline: Any) -> Pipeline:
-    last_name = list(named_chain(pipeline))[-1][0]
-    return _stock_clone(pipeline).set_params(**{last_name: "passthrough"})
+    return _stock_clone(pipeline).set_params(**{last_name(pipeline): "passthrough"})
 
 
 def _consumed(model: Pipeline, method: str, names: Any) -> list[str]:

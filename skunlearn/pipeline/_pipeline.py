@@ -1,38 +1,46 @@
-"""A scikit-learn pipeline in which every step forgets."""
+"""A scikit-learn pipeline in which every step forgets.
+
+The last step decides what a request does:
+
+- It unlearns and keeps its rows (``_delegates``). The earlier steps are updated by a
+  :class:`Plan` or else refitted, and the last step is handed the request.
+- It is private and keeps no rows. Nor does the pipeline, and no step changes.
+- It is anything else. A clone of the whole pipeline is fitted again.
+
+The caller holds the step objects, so a draft cannot rebind them. It collects their
+next states in ``_drafts``, and the commit moves those into the caller's objects.
+"""
 
 from __future__ import annotations
 
+import copy
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from sklearn import pipeline as stock
 from sklearn.utils.metaestimators import available_if
 
-from .._compat import SETTINGS, _fit_context
+from .._compat import SETTINGS, _fit_context, has_callbacks
 from .._digest import chain, model_digest
 from .._rows import Request, Tally
 from ..base import BaseUnlearner, Guarantee, shallow_copy
+from . import _explain
 from ._coverage import extend, guarantee_of, has_seeded_step, warn_of
 from ._export import export
 from ._fitting import FitCall, with_sample_ids
-from ._plan import Blocked, MustRefit, Plan
-from ._route import explanation, route
-from ._steps import Handling, handling
-from ._tree import as_chain, is_placeholder, named_chain, walk
+from ._parameters import Rewritten, without_generators
+from ._plan import MustRefit, Plan
+from ._route import Routes, prepare
+from ._tree import as_chain, is_placeholder, last_name, links, named_chain, walk
 
 _RETRAINED = Guarantee(kind="exact", mechanism="refitting every step")
 _CHANGED = (
     "A step was changed or refitted after the pipeline's fit, so its certificate no "
     "longer applies. Fit the pipeline again."
 )
-
-
-class _Cache(NamedTuple):
-    routes: dict[str, Handling]
-    #: None where every request refits the earlier steps.
-    plan: Plan | None
+_NO_ROWS = np.empty(0, dtype=np.int64)
 
 
 def _last_has(method: str) -> Any:
@@ -81,9 +89,14 @@ class Pipeline(BaseUnlearner, stock.Pipeline):
     __metadata_request__fit: dict[str, Any] = {}
 
     steps: list[tuple[str, Any]]
-    # Until the commit, which moves their state into the caller's own step objects.
+    _cache: Routes | None
+    # The fields of a FitCall, as plain data. None where no rows are kept.
+    _call: dict[str, Any] | None = None
+    # The digest of the last step, if it unlearns, as the pipeline left it.
+    _last_digest: str | None
+    # Only in a draft: the steps' next states, and the rows that the plan must erase.
     _drafts: list[Any] | None = None
-    _leaving: Any = None
+    _leaving: np.ndarray | None = None
 
     @_fit_context(prefer_skip_nested_validation=False)
     def fit(self, X: Any, y: Any = None, **params: Any) -> Pipeline:
@@ -105,21 +118,20 @@ class Pipeline(BaseUnlearner, stock.Pipeline):
         self : object
             The fitted pipeline.
         """
-        return self._fit_afresh(X, y, "fit", [], **params)
+        self._fit_by("fit", X, y, params)
+        return self
 
     @available_if(_last_has("fit_transform"))
     @_fit_context(prefer_skip_nested_validation=False)
     def fit_transform(self, X: Any, y: Any = None, **params: Any) -> Any:
         """Fit as :meth:`fit` does, and return the transformed rows."""
-        self._fit_afresh(X, y, "fit_transform", result := [], **params)
-        return result[0]
+        return self._fit_by("fit_transform", X, y, params)
 
     @available_if(_last_has("fit_predict"))
     @_fit_context(prefer_skip_nested_validation=False)
     def fit_predict(self, X: Any, y: Any = None, **params: Any) -> Any:
         """Fit as :meth:`fit` does, and return the last step's predictions."""
-        self._fit_afresh(X, y, "fit_predict", result := [], **params)
-        return result[0]
+        return self._fit_by("fit_predict", X, y, params)
 
     def explain(self) -> str:
         """Say how a request will handle each step, and which makes requests slow.
@@ -132,23 +144,16 @@ class Pipeline(BaseUnlearner, stock.Pipeline):
         with self._lock():
             self._check_fitted()
             head, last = self._split()
-            treatment = Handling("fixed", self.certificate_.mechanism)
-            routes = {name: handling(step) for name, step in walk(head)}
+            name = last_name(self)
             if not self._keeps_rows():
-                left = Handling("fixed", "NOT COVERED: it was fitted without privacy")
-                kept = ("fixed", "frozen", "private")
-                routes = {k: r if r.kind in kept else left for k, r in routes.items()}
-            elif not self._delegates():
-                treatment = Handling("refit", "it cannot unlearn")
-                routes = dict.fromkeys(
-                    routes, Handling("follows", "it goes with the last step")
-                )
-            else:
-                routes = (self._cache or self._prepare(head, shallow_copy(last))).routes
-            return explanation(head, routes, list(named_chain(self))[-1], treatment)
+                return _explain.when_private(head, name, last)
+            if not self._delegates():
+                return _explain.when_refitting(head, name, last)
+            routes = self._cache or self._prepare(head, shallow_copy(last))
+            return _explain.when_updating(head, routes.by_step, name, last)
 
     def get_metadata_routing(self) -> Any:
-        """Return the routing of scikit-learn's pipeline, which also takes ``sample_ids``.
+        """Return scikit-learn's routing for a pipeline, with ``sample_ids`` added.
 
         Returns
         -------
@@ -156,133 +161,165 @@ class Pipeline(BaseUnlearner, stock.Pipeline):
         """
         return with_sample_ids(super().get_metadata_routing())
 
+    def __copy__(self) -> Pipeline:
+        # With shared steps, one copy's refit would put back what the other deleted.
+        return copy.deepcopy(self)
+
+    # The steps
+
     def _split(self) -> tuple[stock.Pipeline, Any]:
         """Return the steps before the last as one flat container, and the last."""
-        names, steps = zip(*named_chain(self), strict=True)
-        named = list(zip(names, self._drafts or steps, strict=True))
+        named = list(named_chain(self))
+        if self._drafts:
+            named = [(name, self._drafts[i]) for i, (name, _) in enumerate(named)]
         return as_chain(named[:-1]), named[-1][1]
 
-    def _join(self, head: stock.Pipeline, last: Any) -> None:
-        self._drafts = [*chain(head), last]
+    def _last(self) -> Any:
+        return (self._drafts or links(self))[-1]
+
+    def _stage(self, head: stock.Pipeline, last: Any) -> None:
+        """Set the states that the commit will give the steps."""
+        self._drafts = [*links(head), last]
         self._last_digest = last.certificate_.model_digest if _is_step(last) else None
 
     def _delegates(self) -> bool:
         """Tell whether the last step is still the unlearner that holds these rows."""
-        last = self._split()[1]
+        last = self._last()
         return _is_step(last) and last.certificate_.model_digest == self._last_digest
 
     def _is_intact(self) -> bool:
         """Tell whether no step was changed or refitted behind the pipeline's back."""
         return self._digest() == self.certificate_.model_digest
 
+    # Fitting
+
+    def _fit_call(self) -> FitCall:
+        assert self._call is not None
+        return FitCall(**self._call)
+
+    def _fit_by(self, method: str, X: Any, y: Any, params: dict[str, Any]) -> Any:
+        """Fit by one of scikit-learn's three methods, and return its output."""
+        rewritten = without_generators(self._call["rewritten"]) if self._call else {}
+        outputs: list[Any] = []
+        self._fit_afresh(X, y, method, rewritten, outputs, **params)
+        return outputs[0]
+
     def _learn(
-        self, X: Any, y: Any, method: str, result: list, **params: Any
+        self,
+        X: Any,
+        y: Any,
+        method: str,
+        rewritten: Rewritten,
+        outputs: list[Any],
+        /,
+        **params: Any,
     ) -> Guarantee:
-        call, self._rows = FitCall.of(self, X, y, params)
-        self._call = call._asdict()
-        fitted, output = call.run(self, self._rows, method)
-        result.append(output)
-        self._drafts = chain(fitted)
+        call, self._rows = FitCall.of(self, X, y, params, rewritten)
+        fitted = call.run(self, self._rows, method)
+        outputs.append(fitted.output)
+        self._call, self._drafts = fitted.call._asdict(), links(fitted.model)
         head, last = self._split()
         if isinstance(last, BaseUnlearner):
             last._is_step = last._keeps_rows() or isinstance(last._rows, Tally)
-        self._join(head, last)
+        self._stage(head, last)
         if self._delegates() and not last._keeps_rows():
-            self._rows = Tally(self._rows.n_total)
-            self._call = None
+            self._rows, self._call = Tally(self._rows.n_total), None
         elif self._delegates():
             self._cache = self._prepare(head, last)
         return self._guarantee()
 
-    def _prepare(self, head: stock.Pipeline, last: Any) -> _Cache:
-        """Build the fast path, and give ``last`` its features if a save left them out."""
-        routes = route(head, last, weighted=bool(FitCall(**self._call).earlier))
-        kinds = {found.kind for found in routes.values()}
-        if "refit" in kinds:
-            return _Cache(routes, None)
-        try:
-            with FitCall(**self._call).settings():
-                plan, features = Plan.build(head, self._rows)
-        except Blocked as blocked:
-            name, reason = blocked.args
-            return _Cache(routes | {name: Handling("refit", reason)}, None)
-        if "X" not in last._rows:
-            last._replace_features(features)
-        return _Cache(routes, plan)
+    def _prepare(self, head: stock.Pipeline, last: Any) -> Routes:
+        return prepare(head, last, self._rows, self._fit_call())
+
+    # A request
 
     def _draft_without(
         self, request: Request, request_id: Any, features: Any = None, **extra: Any
     ) -> Pipeline:
-        """Look at the steps as they are, before the rows leave."""
-        before, is_intact = shallow_copy(self), self._is_intact()
-        if not is_intact and not self._keeps_rows():
-            raise ValueError(_CHANGED)
-        if not is_intact:
+        """Check the steps, and rebuild the cache, while the rows are still there."""
+        before = shallow_copy(self)
+        if not self._is_intact():
+            if not self._keeps_rows():
+                raise ValueError(_CHANGED)
             before._cache = None
         elif self._cache is None and self._keeps_rows() and self._delegates():
             head, last = self._split()
-            before._cache = self._prepare(head, last := shallow_copy(last))
-            before._join(head, last)
+            last = shallow_copy(last)
+            before._cache = self._prepare(head, last)
+            before._stage(head, last)
+        # `ticket` goes on to `_forget`, for the last step's own certificate.
         return BaseUnlearner._draft_without(
             before, request, request_id, ticket=request_id
         )
 
     def _forget(self, request: Request, ticket: Any = None) -> Guarantee:
-        head, last = self._split()
         self._leaving = request.positions
+        is_private = self.certificate_.protects_retained
         if not self._keeps_rows():
-            self._join(head, last._draft_without(request, ticket))
+            head, last = self._split()
+            self._stage(head, last._draft_without(request, ticket))
         elif not self._delegates():
-            self._drafts = chain(FitCall(**self._call).run(self, self._rows, "fit")[0])
-            self._last_digest = None
+            self._refit_all_steps()
         else:
             try:
-                self._update_steps(head, last, request, ticket)
+                self._update_steps(request, ticket)
             except MustRefit:
-                self._refit_earlier_steps(last, request, ticket)
+                self._refit_earlier_steps(request, ticket)
+                is_private = False  # what their earlier fit spent is not counted
         guarantee = self._guarantee()
+        if guarantee.protects_retained and not is_private:
+            guarantee = replace(guarantee, protects_retained=False)
         warn_of(
             (entry for entry in guarantee.not_covered if entry.startswith("The step")),
             "Use private or stateless steps, or give the last step keep_data=True.",
         )
         return guarantee
 
-    def _update_steps(
-        self, head: Any, last: Any, request: Request, ticket: Any
-    ) -> None:
+    def _update_steps(self, request: Request, ticket: Any) -> None:
         if self._cache is None or self._cache.plan is None:
             raise MustRefit
+        assert request.positions is not None
+        head, last = self._split()
         plan, head, rescaling = self._cache.plan.without(
-            head,
-            request.positions,
-            self._rows.n_retained,
-            getattr(last, "n_features_in_", 0),
+            head, request.positions, self._rows.n_retained, _width(last)
         )
         extra = {} if rescaling is None else {"rescaling": rescaling}
-        self._join(head, last._draft_without(request, ticket, **extra))
-        self._cache = _Cache(self._cache.routes, plan)
+        self._stage(head, last._draft_without(request, ticket, **extra))
+        self._cache = Routes(self._cache.by_step, plan)
 
-    def _refit_earlier_steps(self, last: Any, request: Request, ticket: Any) -> None:
-        fitted, features = FitCall(**self._call).run_earlier(self, self._rows)
-        self._drafts = [*chain(fitted)[:-1], last]
-        head, last = self._split()[0], last._draft_without(request, ticket, features)
-        self._join(head, last)
+    def _refit_earlier_steps(self, request: Request, ticket: Any) -> None:
+        fitted = self._fit_call().run_earlier(self, self._rows)
+        last = self._last()._draft_without(request, ticket, fitted.output)
+        head = as_chain(list(named_chain(fitted.model))[:-1])
+        self._stage(head, last)
+        self._call = fitted.call._asdict()
         self._cache = self._prepare(head, last)
+
+    def _refit_all_steps(self) -> None:
+        fitted = self._fit_call().run(self, self._rows, "fit")
+        self._call, self._drafts = fitted.call._asdict(), links(fitted.model)
+        self._last_digest = self._cache = None
 
     def _guarantee(self) -> Guarantee:
         head, last = self._split()
-        own = guarantee_of(last.certificate_) if self._delegates() else _RETRAINED
-        steps = list(walk(head))
-        if not self._delegates() and not is_placeholder(last):
-            steps.append(list(named_chain(self))[-1])
+        steps, delegates = list(walk(head)), self._delegates()
+        own = guarantee_of(last.certificate_) if delegates else _RETRAINED
+        if not delegates and not is_placeholder(last):
+            steps.append((last_name(self), last))
         whole = extend(own, steps, are_updated=self._keeps_rows())
+        trusted = []
         if self._call and (names := list(self._call["constants"])):
-            trusted = f"The fit parameters {names} hold nothing of the deleted rows."
-            whole = replace(whole, assumptions=(*whole.assumptions, trusted))
-        self._has_seed = self._delegates() and (
+            trusted += [f"The fit parameters {names} hold nothing of the deleted rows."]
+        if has_callbacks(self) or any(has_callbacks(step) for _, step in steps):
+            trusted += ["The callbacks, which see the rows, keep nothing of them."]
+        self._has_seed = delegates and (
             last.certificate_.seeded or has_seeded_step(whole, steps)
         )
+        if trusted:
+            return replace(whole, assumptions=(*whole.assumptions, *trusted))
         return whole
+
+    # The rest of what the request path asks for
 
     def _recompute(self) -> None:
         if not self._is_intact():
@@ -292,25 +329,22 @@ class Pipeline(BaseUnlearner, stock.Pipeline):
         head, last = self._split()
         last = shallow_copy(last)
         if self._keeps_rows() and (plan := self._prepare(head, last).plan):
-            # A plan that is new holds sums of the retained rows alone.
-            nobody, n_features = (
-                np.empty(0, dtype=np.int64),
-                getattr(last, "n_features_in_", 0),
-            )
+            # A new plan has sums of the retained rows alone: set the scalers from it.
             with suppress(MustRefit):
-                head = plan.without(head, nobody, self._rows.n_retained, n_features)[1]
-            with FitCall(**self._call).settings():
+                n_rows = self._rows.n_retained
+                _, head, _ = plan.without(head, _NO_ROWS, n_rows, _width(last))
+            with self._fit_call().settings():
                 last._replace_features(Plan.build(head, self._rows)[1])
         # After a load, a step that is always refitted has no features, and no cache.
         if not self._keeps_rows() or "X" in last._rows:
-            self._join(head, last._draft_purge())
+            self._stage(head, last._draft_purge())
 
     def _erase(self) -> None:
         super()._erase()
         if self._cache is not None and self._cache.plan and self._leaving is not None:
             self._cache.plan.erase(self._leaving)
         if self._drafts is not None:
-            for step, draft in zip(chain(self), self._drafts, strict=True):
+            for step, draft in zip(links(self), self._drafts, strict=True):
                 if not is_placeholder(step):
                     step.__dict__ = draft.__dict__
             if _is_step(self._drafts[-1]):
@@ -319,9 +353,11 @@ class Pipeline(BaseUnlearner, stock.Pipeline):
         self._drafts = self._leaving = None
 
     def _digest(self) -> str:
-        steps = self._drafts or chain(self)
-        known = {id(steps[-1]): self._last_digest} if self._delegates() else {}
-        return model_digest(steps, known)  # type: ignore[arg-type]
+        steps = [link for step in self._drafts or links(self) for link in chain(step)]
+        known = {}
+        if self._last_digest and self._delegates():
+            known[id(steps[-1])] = self._last_digest
+        return model_digest(steps, known)
 
     def _is_seeded(self) -> bool:
         return self._has_seed
@@ -330,10 +366,18 @@ class Pipeline(BaseUnlearner, stock.Pipeline):
         return {}  # the steps are fitted in place, and `_is_intact` watches them
 
     def _export(self) -> stock.Pipeline:
-        return export(self, self._rows.retained("X") if self._keeps_rows() else None)
+        if not self._keeps_rows():
+            return export(self, None)
+        with self._fit_call().settings():
+            return export(self, self._rows.retained("X"))
+
+
+def _width(last: Any) -> int:
+    return getattr(last, "n_features_in_", 0)
 
 
 def _is_step(step: Any) -> bool:
+    """Tell whether this is an unlearner that takes its requests from a pipeline."""
     return isinstance(step, BaseUnlearner) and step._is_step
 
 

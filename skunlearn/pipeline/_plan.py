@@ -6,7 +6,7 @@ tree is a cache: it is never saved, and is rebuilt from the retained rows.
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -103,6 +103,7 @@ class _Builder:
     """Runs the retained rows through the steps, and collects what each must keep."""
 
     rows: Any
+    #: The retained rows, for as long as no step can have changed them in place.
     raw: Any
     columns: list[Any] = field(default_factory=list)
 
@@ -121,6 +122,8 @@ class _Builder:
         values = as_floats(X)
         if values.dtype != np.float64:
             raise Untrackable("it rounds its output to float32; give it float64")
+        if sparse.issparse(values):
+            values.sum_duplicates()
         inputs = (
             self.rows.storage("X") if values is self.raw else self.keep(values).values
         )
@@ -143,6 +146,8 @@ class _Builder:
                 node = self.scaled(step, X)
         except Untrackable as reason:
             raise Blocked(name, str(reason)) from None
+        if not getattr(step, "copy", True):
+            self.raw = None
         return node, step.transform(X)
 
     def chain(self, prefix: str, step: Any, X: Any) -> tuple[Any, Any]:
@@ -189,14 +194,13 @@ class Plan:
     ) -> tuple[Plan, Pipeline, Rescaling | None]:
         """Return the next plan, the updated steps, and how the features have moved."""
         root, head, moves = self.root.without(head, leaving, n_rows)
-        rescaling = (
-            Rescaling(np.ones(n_features), np.zeros(n_features)) if moves else None
-        )
+        if not moves:
+            return Plan(root, self.columns), head, None
+        rescaling = Rescaling(np.ones(n_features), np.zeros(n_features))
         for first, (scale, shift) in moves:
-            assert rescaling is not None
             columns = slice(first, first + len(scale))
             rescaling.scale[columns], rescaling.shift[columns] = scale, shift
-        return replace(self, root=root), head, rescaling
+        return Plan(root, self.columns), head, rescaling
 
     def erase(self, leaving: np.ndarray) -> None:
         for column in self.columns:

@@ -3,24 +3,82 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 from sklearn.pipeline import Pipeline
 
 from ..linear_model._base import LinearUnlearner
-from ._steps import Handling, describe, handling
+from ._fitting import FitCall
+from ._plan import Blocked, Plan
+from ._steps import Handling, handling
 from ._tree import is_container, is_placeholder, parts, walk
 
-_ACTIONS = {
-    "fixed": "nothing to do",
-    "frozen": "nothing to do",
-    "private": "nothing to do",
-    "counts": "update counts",
-    "rescale": "downdate",
-    "refit": "REFIT",
-    "follows": "refitted",
-}
-_LEARNS = ("counts", "rescale", "refit")
+_TRACKED = ("counts", "rescale")
+
+
+class Routes(NamedTuple):
+    """How requests handle the steps before an unlearning last step. It is a cache."""
+
+    by_step: dict[str, Handling]
+    #: None where every request refits these steps.
+    plan: Plan | None
+
+
+def prepare(head: Pipeline, last: Any, rows: Any, call: FitCall) -> Routes:
+    """Build the fast path, and give ``last`` its features if a save left them out."""
+    by_step = _route(head, last, weighted=bool(call.earlier))
+    if any(found.kind == "refit" for found in by_step.values()):
+        return Routes(by_step, None)
+    try:
+        with call.settings():
+            plan, features = Plan.build(head, rows)
+    except Blocked as blocked:
+        name, reason = blocked.args
+        return Routes(by_step | {name: Handling("refit", reason)}, None)
+    if "X" not in last._rows:
+        last._replace_features(features)
+    return Routes(by_step, plan)
+
+
+def _route(head: Pipeline, last: Any, weighted: bool) -> dict[str, Handling]:
+    """Classify each step in its place. ``weighted``: some were given fit parameters."""
+    steps = dict(walk(head))
+    routes = {name: handling(step) for name, step in steps.items()}
+    has_learner = any(found.kind in (*_TRACKED, "refit") for found in routes.values())
+    outermost, in_line = set(_outermost(head)), dict(head.steps)
+    promised = last.certificate_
+    for name, step in steps.items():
+        kind, reason = routes[name].kind, None
+        if kind == "private" and (has_learner or promised.kind != "private"):
+            reason = "the rest of the pipeline is not private"
+        elif kind == "private" and step.certificate_.unit != promised.unit:
+            reason = "its privacy_unit is not that of the last step"
+        elif kind in _TRACKED and weighted:
+            reason = "fit parameters may change what it learns"
+        elif kind in _TRACKED and promised.unit != "all":
+            reason = "it learns from the rows without privacy, before a private step"
+        elif name not in in_line and not getattr(step, "copy", True):
+            reason = "with copy=False it may change the input of the steps beside it"
+        elif kind == "rescale" and name not in outermost:
+            reason = "another transformer reads its output"
+        elif kind == "rescale" and not _follows(last, step):
+            reason = (
+                "only a penalised ridge or logistic step of up to 2,000 weights can "
+                "follow it, with an intercept if it centres"
+            )
+        if reason:
+            routes[name] = Handling("refit", reason)
+    return routes
+
+
+def _follows(last: Any, scaler: Any) -> bool:
+    """Tell whether the last step can take a scaler's move as a change of penalty."""
+    return (
+        isinstance(last, LinearUnlearner)
+        and last._follows_rescaling(centred=scaler.with_mean)
+        # With no penalty, which of several optima is shortest depends on the scales.
+        and last._fit_params.get("alpha") != 0
+    )
 
 
 def _outermost(step: Any, prefix: str = "") -> Iterator[str]:
@@ -31,68 +89,3 @@ def _outermost(step: Any, prefix: str = "") -> Iterator[str]:
             yield from _outermost(part, f"{prefix}{name}__")
         else:
             yield prefix + name
-
-
-def route(head: Pipeline, last: Any, weighted: bool) -> dict[str, Handling]:
-    """Decide how each step before an unlearning last step is handled.
-
-    ``weighted`` says that some of them were given fit parameters.
-    """
-    steps = dict(walk(head))
-    routes = {name: handling(step) for name, step in steps.items()}
-    learners = [name for name, found in routes.items() if found.kind in _LEARNS]
-    outermost = set(_outermost(head))
-    for name, found in routes.items():
-        reason = None
-        if found.kind == "private" and (
-            learners or last.certificate_.kind != "private"
-        ):
-            reason = "the rest of the pipeline is not private"
-        elif found.kind in ("counts", "rescale") and weighted:
-            reason = "fit parameters may change what it learns"
-        elif found.kind in ("counts", "rescale") and last.certificate_.unit != "all":
-            reason = "it learns from the rows without privacy, before a private step"
-        elif found.kind == "rescale" and name not in outermost:
-            reason = "another transformer reads its output"
-        elif found.kind == "rescale" and not (
-            isinstance(last, LinearUnlearner)
-            and last._follows_rescaling(centred=steps[name].with_mean)
-        ):
-            reason = (
-                "only a ridge or logistic step of up to 2,000 weights can follow it, "
-                "with an intercept if it centres"
-            )
-        if reason:
-            routes[name] = Handling("refit", reason)
-    return routes
-
-
-def explanation(
-    head: Pipeline,
-    routes: dict[str, Handling],
-    last: tuple[str, Any],
-    treatment: Handling,
-) -> str:
-    """Write one line for each step, and a verdict."""
-    steps = [
-        (name, step, routes[name])
-        for name, step in walk(head)
-        if not is_container(step) or routes[name].kind == "refit"
-    ]
-    lines = [
-        f"{describe(n, step)}: {_ACTIONS[r.kind]}; {r.reason}" for n, step, r in steps
-    ]
-    action = "REFIT" if treatment.kind == "refit" else "unlearn"
-    lines.append(f"{describe(*last)}: {action}; {treatment.reason}")
-    slow = [
-        repr(name)
-        for name, _, found in [*steps, (*last, treatment)]
-        if found.kind == "refit"
-    ]
-    if slow:
-        lines.append(
-            f"Slow: every request refits the pipeline, because of {', '.join(slow)}."
-        )
-    else:
-        lines.append("No step makes every request refit the pipeline.")
-    return "\n".join(lines)

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
+from sklearn.base import BaseEstimator
 from sklearn.compose import ColumnTransformer, make_column_selector
 from sklearn.feature_extraction import FeatureHasher
 from sklearn.feature_extraction.text import HashingVectorizer
@@ -150,6 +152,19 @@ def assumption(name: str, step: Any) -> str | None:
     if type(step) in _TRACKERS and not type(step).__module__.startswith("sklearn."):
         return f"The step {label} behaves as it was registered."
     return None
+
+
+def assumptions_of_refit(name: str, step: Any) -> Iterator[str]:
+    """Yield what is taken on trust when a clone of this step is fitted again."""
+    inside = {f"{name}__{key}": part for key, part in step.get_params().items()}
+    for key, part in {name: step, **inside}.items():
+        cloner = getattr(type(part), "__sklearn_clone__", None)
+        if isinstance(part, FrozenEstimator):
+            yield f"The frozen {key!r} never saw the deleted rows."
+        elif cloner not in (None, BaseEstimator.__sklearn_clone__):
+            yield f"A clone of {describe(key, part)} keeps nothing of the rows."
+        elif key.endswith("__random_state") and part is not None:
+            yield "Requests do not depend on the model, since refits share a seed."
 
 
 def describe(name: str, step: Any) -> str:

@@ -23,7 +23,7 @@ class Untrackable(Exception):
 
 
 class StepTracker:
-    """Follows a fitted transformer's state from counts, so that it need not be refitted.
+    """Follows a fitted transformer's state from counts, to spare it a refit.
 
     Subclass it, and pass the subclass to :func:`register_step`. The pipeline keeps
     each row's indicators, erases them with the row, and never saves a tracker.

@@ -11,7 +11,7 @@ from sklearn.compose import ColumnTransformer
 from sklearn.pipeline import FeatureUnion, Pipeline
 
 from .._compat import _safe_indexing, input_columns
-from ..base import shallow_copy
+from ..base import BaseUnlearner, shallow_copy
 
 # By exact class, since a subclass may learn something of its own.
 _PARTS = {
@@ -68,13 +68,29 @@ def part_input(container: Any, place: int, X: Any) -> Any:
     return _safe_indexing(X, columns[0] if is_scalar else columns, axis=1)
 
 
+def is_plain_chain(step: Any) -> bool:
+    """Tell whether this is scikit-learn's pipeline or ours, and no other subclass."""
+    return isinstance(step, Pipeline) and (
+        type(step) is Pipeline or isinstance(step, BaseUnlearner)
+    )
+
+
 def named_chain(pipeline: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
-    """Yield a pipeline's steps with nested pipelines opened, by their parameter names."""
+    """Yield a pipeline's steps by their parameter names, with nested ones opened."""
     for name, step in pipeline.steps:
-        if isinstance(step, Pipeline):
+        if is_plain_chain(step):
             yield from named_chain(step, f"{prefix}{name}__")
         else:
             yield prefix + name, step
+
+
+def links(pipeline: Any) -> list[Any]:
+    """List the steps of :func:`named_chain`, without their names."""
+    return [step for _, step in named_chain(pipeline)]
+
+
+def last_name(pipeline: Any) -> str:
+    return list(named_chain(pipeline))[-1][0]
 
 
 def as_chain(named_steps: list[tuple[str, Any]]) -> Pipeline:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import Any
 
+from sklearn.base import BaseEstimator
 from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
@@ -77,15 +78,15 @@ def unlearn(
                 not_covered=whole.not_covered, protects_retained=whole.protects_retained
             )
             inner._commit(draft)
-        terms = vars(own) | vars(whole) | {"model_digest": model_digest(model)}
+        terms = vars(own) | vars(whole)
+        terms["model_digest"] = model_digest(model)
     if draft is not None:
         warn_of(
             (entry for entry in whole.not_covered if entry not in own.not_covered),
-            "skunlearn.pipeline.Pipeline covers every step, and a search inside it too.",
+            "skunlearn.pipeline.Pipeline covers every step, even a search.",
         )
-    return Certificate(
-        **terms | {"seeded": own.seeded or has_seeded_step(whole, steps)}
-    )
+    terms["seeded"] = own.seeded or has_seeded_step(whole, steps)
+    return Certificate(**terms)
 
 
 def _unwrap(model: Any) -> tuple[BaseUnlearner, list[tuple[str, Any]], list[str]]:
@@ -106,11 +107,13 @@ def _unwrap(model: Any) -> tuple[BaseUnlearner, list[tuple[str, Any]], list[str]
                 outside.append(f"The cache on disk of the {name}.")
             prefix += f"{model.steps[-1][0]}__"
             model = model.steps[-1][1]
-        elif hasattr(model, "refit") and not isinstance(model, FrozenEstimator):
+        elif _is_search(model):
             check_is_fitted(model)
             if not hasattr(model, "best_estimator_"):
                 raise ValueError(f"This {name} has refit=False, so it holds no model.")
             outside.append(f"The choice of parameters of the {name}, and its scores.")
+            if _holds_a_fit(model.get_params(deep=False)):
+                outside.append(f"An estimator that was fitted before the {name} was.")
             model = model.best_estimator_
         else:
             raise TypeError(
@@ -118,6 +121,25 @@ def _unwrap(model: Any) -> tuple[BaseUnlearner, list[tuple[str, Any]], list[str]
                 "or use skunlearn.pipeline.Pipeline or RetrainUnlearner, which refit."
             )
     return model, steps, outside
+
+
+def _is_search(model: Any) -> bool:
+    has_its_parameters = all(
+        hasattr(model, name) for name in ("refit", "return_train_score")
+    )
+    return has_its_parameters and not isinstance(model, FrozenEstimator)
+
+
+def _holds_a_fit(value: Any) -> bool:
+    """Tell whether an estimator in this parameter of a search has been fitted."""
+    if isinstance(value, dict):
+        value = list(value.values())
+    if isinstance(value, list | tuple):
+        return any(map(_holds_a_fit, value))
+    if not isinstance(value, BaseEstimator) or isinstance(value, FrozenEstimator):
+        return False
+    is_fitted = any(name.endswith("_") for name in vars(value))
+    return is_fitted or _holds_a_fit(value.get_params(deep=False))
 
 
 def _is_only_a_container(model: BaseUnlearner) -> bool:

@@ -124,3 +124,17 @@ def test_bare_groups_in_a_parallel_search(routing):
         search.fit(X, y, sensitive_features=groups, sample_ids=ids)
     assert search.best_estimator_[-1].groups_ == [0, 1]
     assert not unlearn(search, ids="person-1").protects_retained
+
+
+def test_a_scaler_private_for_rows_is_refitted_when_an_id_leaves():
+    last = RewindToDeleteClassifier(max_steps=20, privacy_unit="id")
+    model = make_pipeline(scaler(), last).fit(X, y, sample_ids=np.arange(3000) // 3)
+    assert "privacy_unit is not" in model.explain()
+    assert model.unlearn(ids=0)[0].n_samples_retained_ == 2997
+
+
+def test_a_second_fit_of_the_scaler_ends_the_privacy_of_the_retained_rows():
+    model = make_pipeline(scaler(), classifier(keep_data=True)).fit(X, y)
+    assert model.unlearn(0).certificate_.protects_retained
+    model[0].fit(X, y)
+    assert not model.unlearn(1).unlearn(2).certificate_.protects_retained

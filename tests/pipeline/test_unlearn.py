@@ -108,3 +108,11 @@ class Resampler(Normalizer):
 def test_models_that_cannot_unlearn(model, error, message):
     with pytest.raises(error, match=message):
         unlearn(model, 0)
+
+
+def test_a_fitted_estimator_that_a_search_was_given_is_named():
+    given = make_pipeline(CoreSwapRidge()).fit(X, y)
+    search = GridSearchCV(given, {}, cv=2).fit(X, y)
+    with pytest.warns(PartialUnlearningWarning, match="fitted before the GridSearchCV"):
+        unlearn(search, 0)
+    assert X[0].tobytes() in pickle.dumps(search)

@@ -1,0 +1,77 @@
+import pickle
+
+import numpy as np
+import pytest
+from sklearn.preprocessing import OneHotEncoder
+
+from skunlearn import CoreSwapRidge
+from skunlearn._digest import model_digest
+from skunlearn._rows._frames import FrameColumn
+from skunlearn.pipeline import make_pipeline
+
+pd = pytest.importorskip("pandas")
+
+REST = np.array([1, 2])
+
+
+def through_a_save(frame, save=pickle.dumps, load=pickle.loads):
+    """Return the last two of three rows, from a save without the first."""
+    saved = load(save(FrameColumn.of(frame).saved(REST)))
+    return FrameColumn.restore(saved, np.arange(3) > 0).take(REST)
+
+
+def pandas_frame():
+    days = pd.date_range("2020-01-01", periods=3)
+    columns = {
+        "zoned": days.tz_localize("Europe/Paris"),
+        "days": pd.Categorical([days[1], None, days[1]]),
+        "small": pd.Categorical(np.array([1, 1, 2], dtype="int8")),
+        "text": pd.array(["a", None, "b"], dtype="string[python]"),
+        "count": pd.array([1, None, 2**60 + 1], dtype="Int64"),
+    }
+    return pd.DataFrame(columns)
+
+
+def test_pandas_types_come_back():
+    frame = pandas_frame()
+    pd.testing.assert_frame_equal(through_a_save(frame), frame[1:])
+    assert through_a_save(frame[[]]).shape == (2, 0)
+
+
+def test_pandas_types_are_saved_as_plain_data():
+    skops, arrow = pytest.importorskip("skops.io"), pytest.importorskip("pyarrow")
+    frame = pandas_frame()
+    frame["arrow"] = frame["text"].astype(pd.ArrowDtype(arrow.string()))
+    found = through_a_save(frame, skops.dumps, skops.loads)
+    pd.testing.assert_frame_equal(found, frame[1:])
+
+
+def test_polars_times_keep_their_nanoseconds():
+    pl = pytest.importorskip("polars")
+    types = [pl.Datetime("ns", "Asia/Tokyo"), pl.Duration("ns"), pl.Time, pl.Date]
+    frame = pl.DataFrame([pl.Series(str(t), [1, 2001, None]).cast(t) for t in types])
+    assert through_a_save(frame).equals(frame[1:])
+
+
+def test_a_save_does_not_show_that_a_deleted_row_had_a_null():
+    pl = pytest.importorskip("polars")
+    columns = [FrameColumn.of(pl.DataFrame({"age": [age, 2, 3]})) for age in (1, None)]
+    assert len({model_digest(column.saved(REST)) for column in columns}) == 1
+
+
+def test_an_enum_that_cannot_be_erased_is_refused():
+    pl = pytest.importorskip("polars")
+    tags = pl.Series("tags", [["a"], ["b"]], dtype=pl.List(pl.Enum(["a", "b"])))
+    with pytest.raises(ValueError, match="'tags' has an Enum inside"):
+        FrameColumn.of(tags)
+
+
+def test_shared_strings_do_not_show_a_deleted_rows_category():
+    counts = []
+    for first in ("Lyon", "Oslo"):
+        # Equal strings that are not one object, as a parser makes them.
+        towns = f"{first} Lyon Lyon Oslo Oslo".split()
+        X = pd.DataFrame({"town": towns}, dtype=object)
+        model = make_pipeline(OneHotEncoder(), CoreSwapRidge()).fit(X, np.arange(5))
+        counts.append(pickle.dumps(model.unlearn(0)).count(b"Lyon"))
+    assert counts[0] == counts[1]
