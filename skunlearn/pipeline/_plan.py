@@ -6,7 +6,7 @@ tree is a cache: it is never saved, and is rebuilt from the retained rows.
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,11 +14,12 @@ from scipy import sparse
 from sklearn.compose import ColumnTransformer
 from sklearn.pipeline import Pipeline
 
+from .._rows._request import is_instance
 from .._rows._store import own_spread
 from ..linear_model._base import Rescaling
 from ._scaler import ScalerSums
 from ._steps import handling
-from ._trackers import DensityTracker, StepTracker, Untrackable, as_floats
+from ._trackers import DensityTracker, NullTracker, StepTracker, Untrackable, as_floats
 from ._tree import is_container, is_placeholder, part_input, parts, with_parts
 
 
@@ -79,7 +80,8 @@ class Container:
     children: list[Any]
     #: For each child, its first column in the output and the weight on its output.
     layout: list[tuple[int, float]]
-    density: Fixed | Counted
+    #: What the container itself depends on: its density, or the types of the raw rows.
+    own: Fixed | Counted
 
     def without(self, step: Any, leaving: np.ndarray, n_rows: int) -> Update:
         updates = [
@@ -91,8 +93,8 @@ class Container:
             for update, (offset, weight) in zip(updates, self.layout, strict=True)
             for first, (scale, shift) in update.moves
         ]
-        density = self.density.without(step, leaving, n_rows).node
-        node = Container([update.node for update in updates], self.layout, density)
+        own = self.own.without(step, leaving, n_rows).node
+        node = Container([update.node for update in updates], self.layout, own)
         return Update(
             node, with_parts(step, [update.step for update in updates]), moves
         )
@@ -187,6 +189,9 @@ class Plan:
         X = rows.retained("X")
         builder = _Builder(rows, X)
         root, features = builder.build("", head, X)
+        is_polars = is_instance(X, "polars", "DataFrame")
+        if is_polars and (with_nulls := [c for c in X.get_columns() if c.null_count()]):
+            root = replace(root, own=builder.counted(NullTracker(), head, with_nulls))
         return cls(root, builder.columns), features
 
     def without(

@@ -258,3 +258,14 @@ class DensityTracker(StepTracker):
     def update(self, step: Any, counts: np.ndarray, n_rows: int) -> Any:
         is_sparse = counts[0] / (n_rows * self.width) < step.sparse_threshold
         return step if is_sparse == step.sparse_output_ else None
+
+
+class NullTracker(StepTracker):
+    """Follows polars columns whose NumPy type changes when their last null leaves."""
+
+    def indicators(self, step: Any, X: Any) -> Any:
+        """Mark each row's nulls, given the list of the columns that have some."""
+        return np.column_stack([column.is_null().to_numpy() for column in X])
+
+    def update(self, step: Any, counts: np.ndarray, n_rows: int) -> Any:
+        return step if counts.all() else None

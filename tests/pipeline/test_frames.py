@@ -2,7 +2,9 @@ import pickle
 
 import numpy as np
 import pytest
-from sklearn.preprocessing import OneHotEncoder
+from sklearn.compose import make_column_transformer
+from sklearn.impute import SimpleImputer
+from sklearn.preprocessing import MinMaxScaler, OneHotEncoder
 
 from skunlearn import CoreSwapRidge
 from skunlearn._digest import model_digest
@@ -12,6 +14,7 @@ from skunlearn.pipeline import make_pipeline
 pd = pytest.importorskip("pandas")
 
 REST = np.array([1, 2])
+FIXED = {"strategy": "constant", "keep_empty_features": True}
 
 
 def through_a_save(frame, save=pickle.dumps, load=pickle.loads):
@@ -75,3 +78,12 @@ def test_shared_strings_do_not_show_a_deleted_rows_category():
         model = make_pipeline(OneHotEncoder(), CoreSwapRidge()).fit(X, np.arange(5))
         counts.append(pickle.dumps(model.unlearn(0)).count(b"Lyon"))
     assert counts[0] == counts[1]
+
+
+def test_a_column_changes_type_when_its_last_null_leaves():
+    pl = pytest.importorskip("polars")
+    X = pl.DataFrame({"age": pl.Series([None, 20, 23, 31, 47], dtype=pl.Int16)})
+    ages = make_column_transformer(("passthrough", ["age"]))
+    model = make_pipeline(ages, MinMaxScaler(), SimpleImputer(**FIXED), CoreSwapRidge())
+    expected = MinMaxScaler().fit(X[1:].to_numpy())
+    assert model.fit(X, np.arange(5)).unlearn(0)[1].scale_ == expected.scale_
