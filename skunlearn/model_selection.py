@@ -17,17 +17,10 @@ from sklearn.utils.validation import check_is_fitted
 
 from .accounting import NoiseRecord, epsilon_spent
 from .constraints import ConstraintWarning
+from .pipeline._steps import handling
 
 __all__ = ["PrivacySpent", "best_within_gap", "privacy_spent", "smallest_epsilon"]
 
-_ROW_WISE = (
-    "Binarizer",
-    "FeatureHasher",
-    "FrozenEstimator",
-    "HashingVectorizer",
-    "Normalizer",
-    "PolynomialFeatures",
-)
 _SCORES = (
     "The validation scores are not private: they are exact. Nor is whatever was chosen "
     "by them, such as best_params_."
@@ -207,7 +200,7 @@ class _Ledger:
                     f"The last steps of {name}: only its first checkpoint counts."
                 ] = None
                 yield step
-            elif _is_row_wise(step):
+            elif handling(step).kind in ("fixed", "frozen"):
                 continue
             elif hasattr(step, "predict") or not hasattr(step, "transform"):
                 self._epsilon = math.inf
@@ -242,18 +235,6 @@ def _is_empty(columns: Any) -> bool:
     if isinstance(columns, slice) or np.isscalar(columns) or callable(columns):
         return False
     return all(isinstance(c, bool | np.bool_) and not c for c in columns)
-
-
-def _is_row_wise(step: Any) -> bool:
-    name = type(step).__name__
-    if not type(step).__module__.startswith("sklearn."):
-        return False
-    if name == "FunctionTransformer":  # any other function may mix the rows
-        return step.func is None or getattr(step.func, "signature", "") is None
-    if name in ("OneHotEncoder", "OrdinalEncoder"):
-        counts = step.min_frequency is not None or step.max_categories is not None
-        return not isinstance(step.categories, str) and not counts
-    return name in _ROW_WISE
 
 
 def _training_sizes(search: Any, n_rows: int | None) -> Sequence[int | None]:

@@ -14,7 +14,8 @@ LAYERS = [
     {"_solvers"},
     {"base"},
     {"linear_model", "sgd", "private", "ensemble"},
-    {"pipeline", "model_selection", "metrics"},
+    {"pipeline", "metrics"},
+    {"model_selection"},
     {"audit"},
     {"plot"},
 ]
