@@ -37,7 +37,14 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from ._compat import SETTINGS
 from ._digest import model_digest
 from ._random import generator, seed_from
-from ._rows import Request, Rows, check_aligned, restore
+from ._rows import (
+    Request,
+    Rows,
+    check_aligned,
+    check_mask_order,
+    has_row_order,
+    restore,
+)
 from ._version import __version__
 from .certificate import Certificate
 from .certificate import _Guarantee as Guarantee
@@ -63,6 +70,7 @@ class BaseUnlearner(BaseEstimator):
     _cache: Any
     # Counts releases, so that each draws other noise from one seed.
     _release: int
+    _row_order: bool | None
     # Whether a pipeline holds the raw rows, and so must be the one to delete them.
     _is_step = False
 
@@ -203,6 +211,7 @@ class BaseUnlearner(BaseEstimator):
             }
             draft._seed = seed_from(params.get("random_state"))
             draft._fit_params = self._snapshot(params)
+            draft._row_order = has_row_order(X)
             draft._release = 0
             draft._cache = None
             draft.history_ = []
@@ -221,7 +230,12 @@ class BaseUnlearner(BaseEstimator):
 
     def _check_fitted(self) -> None:
         if "history_" not in vars(self):
-            check_is_fitted(self, "history_")
+            message = (
+                "This %(name)s instance is not fitted yet, or is an export, which has "
+                "no rows or certificates. Call 'fit' first, or use the model that it "
+                "came from."
+            )
+            check_is_fitted(self, "history_", msg=message)
 
     def _check_in_charge(self) -> None:
         self._check_fitted()
@@ -242,11 +256,11 @@ class BaseUnlearner(BaseEstimator):
     def _as_fitted(self: Self) -> Self:
         """Return a draft that has the parameters that ``fit`` saw."""
         draft = shallow_copy(self)
-        vars(draft).update(self._fit_params)
+        draft.__dict__.update(self._fit_params)
         return draft
 
     def _take_params_from(self, original: BaseUnlearner) -> None:
-        vars(self).update({name: vars(original)[name] for name in self._fit_params})
+        self.__dict__.update({name: vars(original)[name] for name in self._fit_params})
 
     def _draft_request(
         self: Self, idx: Any, ids: Any, errors: str, request_id: Any, **extra: Any
@@ -258,6 +272,7 @@ class BaseUnlearner(BaseEstimator):
         if errors not in ("raise", "ignore"):
             raise ValueError(f"errors must be 'raise' or 'ignore', got {errors!r}.")
         request_id = _check_request_id(request_id)
+        check_mask_order(idx, self._row_order, self._rows.n_total)
         request = self._rows.resolve(idx, ids, skip_unknown=errors == "ignore")
         return request and self._draft_without(request, request_id, **extra)
 
@@ -301,11 +316,12 @@ class BaseUnlearner(BaseEstimator):
     ) -> None:
         n_retained = self._rows.n_retained
         seeded = guarantee.kind != "exact" and self._is_seeded()
-        terms = vars(guarantee) | {
+        terms: dict[str, Any] = vars(guarantee) | {
             "epsilon": float(guarantee.epsilon),
             "delta": float(guarantee.delta),
             # The seed is saved, and whoever has it can subtract the noise.
             "covers": "weights" if seeded else guarantee.covers,
+            "seeded": seeded,
         }
         certificate = Certificate(
             **terms,
@@ -313,11 +329,17 @@ class BaseUnlearner(BaseEstimator):
             n_removed_total=n_retained and self._rows.n_total - n_retained,
             n_retained=n_retained,
             request_id=request_id,
-            seeded=seeded,
             model_digest=self._digest(),
             created=created,
             version=__version__,
         )
+        if self.history_ and (self.history_[-1].kind, guarantee.kind) == (
+            "exact",
+            "pure",
+        ):
+            # A class or a column left, and with fewer weights the swap pays. The
+            # earlier releases meet the new terms too, and must not show that.
+            self.history_ = [Certificate(**vars(old) | terms) for old in self.history_]
         if self.history_:
             # With an old digest, refitting on candidate rows finds the deleted one.
             self._amend(model_digest=None)
@@ -344,7 +366,7 @@ class BaseUnlearner(BaseEstimator):
 
     def __getstate__(self) -> dict[str, Any]:
         with self._lock():
-            state = dict(vars(self._as_saved()), _format=_FORMAT)
+            state: dict[str, Any] = dict(vars(self._as_saved()), _format=_FORMAT)
             if "history_" in state:
                 state["history_"] = [entry.__getstate__() for entry in self.history_]
                 state["_rows"] = state["_rows"].saved()
@@ -363,7 +385,7 @@ class BaseUnlearner(BaseEstimator):
         if "history_" in state:
             state["history_"] = list(map(Certificate._from_record, state["history_"]))
             state["_rows"] = restore(state["_rows"])
-        vars(self).update(_off_disk(state))
+        self.__dict__.update(_off_disk(state))
 
 
 def shallow_copy(estimator: Any) -> Any:

@@ -92,6 +92,16 @@ def test_index_labels_are_not_positions():
     assert relative_error(model.unlearn(ids=frame.index[:2]), expected) < 1e-12
 
 
+def test_a_reordered_mask_is_refused():
+    table = pd.DataFrame(X)
+    shuffled = table.sample(frac=1, random_state=0)
+    for fitted, other in ((table, shuffled), (shuffled, table)):
+        model = CoreSwapRidge().fit(fitted, y)
+        with pytest.raises(ValueError, match="another order"):
+            model.unlearn(other[0] > 0)
+        assert model.unlearn(fitted[0] > 0).n_samples_retained_ == (X[:, 0] <= 0).sum()
+
+
 @pytest.mark.parametrize("name", ["sample_ids", "sample_weight"])
 def test_a_reordered_series_is_refused(name):
     with pytest.raises(ValueError, match="another order"):

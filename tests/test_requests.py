@@ -109,6 +109,7 @@ ALWAYS_BAD = [
     ({"idx": [1, None]}, "missing"),
     ({"idx": np.ma.array([1, 2], mask=[0, 1])}, "missing"),
     ({"idx": np.ones(N - 1, dtype=bool)}, "mask must have the length"),
+    ({"idx": y}, "If it is a mask"),
     ({"idx": True}, "mask must have the length"),
     ({"idx": [True, 2]}, "of type bool"),
     ({"idx": "c-1"}, "Pass ids as ids="),

@@ -2,7 +2,13 @@
 
 from ._ids import check_sample_ids
 from ._labels import encode_labels, narrow
-from ._request import Request, check_aligned, is_per_row
+from ._request import (
+    Request,
+    check_aligned,
+    check_mask_order,
+    has_row_order,
+    is_per_row,
+)
 from ._store import Rows, Tally, restore
 
 __all__ = [
@@ -10,8 +16,10 @@ __all__ = [
     "Rows",
     "Tally",
     "check_aligned",
+    "check_mask_order",
     "check_sample_ids",
     "encode_labels",
+    "has_row_order",
     "is_per_row",
     "narrow",
     "restore",

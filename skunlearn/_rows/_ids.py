@@ -88,7 +88,8 @@ class Ids:
             )
         order, starts = self._lookup_table()
         found: set[int] = set()
-        unknown, near_misses = {}, []
+        unknown: dict[Any, None] = {}
+        near_misses = []
         for id_, bucket in zip(wanted.tolist(), self._buckets(wanted), strict=True):
             rows = order[starts[bucket] : starts[bucket + 1]]
             rows = rows[alive[rows]]

@@ -115,7 +115,7 @@ def _as_integer(value: Any, name: str) -> int:
         )
     if not isinstance(value, Decimal):
         bits = np.finfo(type(value)).nmant + 1
-        if abs(value) >= 2.0**bits:
+        if abs(float(value)) >= 2.0**bits:
             raise ValueError(
                 f"{name} holds the float {value:.0f}. From 2**{bits} on, such a float "
                 "may have been rounded from another number. Read the column as "
@@ -149,8 +149,12 @@ def parse_positions(idx: Any, n_total: int) -> np.ndarray:
             )
         return np.flatnonzero(values)
     positions = as_integers(values, "idx")
-    if len(positions) > 1:
-        positions = np.unique(positions)
+    if len(positions) == n_total > 2 and set(positions.tolist()) <= {0, 1}:
+        raise ValueError(
+            "idx has a 0 or a 1 for every row, which as positions would delete the "
+            "first two rows. If it is a mask, pass idx.astype(bool)."
+        )
+    positions = np.unique(positions)
     if positions[0] < 0:
         negative = first_few(positions[positions < 0])
         raise ValueError(f"Positions cannot be negative, got {negative}.")
@@ -160,6 +164,31 @@ def parse_positions(idx: Any, n_total: int) -> np.ndarray:
             f"fit was given {n_total} rows. Pass ids as ids=..."
         )
     return positions
+
+
+def has_row_order(values: Any) -> bool | None:
+    """Tell whether a pandas index is 0, 1, 2, ... in order, or those shuffled.
+
+    None for any other index, or any other object.
+    """
+    if not is_instance(values, "pandas", "DataFrame", "Series"):
+        return None
+    labels, positions = values.index.to_numpy(), np.arange(len(values))
+    if labels.dtype.kind not in "iu" or not np.array_equal(np.sort(labels), positions):
+        return None
+    return bool(np.array_equal(labels, positions))
+
+
+def check_mask_order(idx: Any, fitted_order: bool | None, n_total: int) -> None:
+    """Refuse a pandas mask that is plainly in another order than the fitted frame."""
+    if fitted_order is None or not is_instance(idx, "pandas", "DataFrame", "Series"):
+        return
+    if len(idx) == n_total and has_row_order(idx) is (not fitted_order):
+        raise ValueError(
+            "idx has the same index labels as the X given to fit in another order, and "
+            "a mask is matched by position. Pass idx.loc[X.index], or idx.to_numpy() "
+            "if the order is right."
+        )
 
 
 def is_per_row(value: Any, X: Any) -> bool:
