@@ -14,7 +14,8 @@ from .._compat import Interval, StrOptions, _check_sample_weight
 from .._digest import LINEAR, attributes
 from .._random import RANDOM_STATE_CONSTRAINT
 from .._rows import Request, Rows
-from .._solvers.linear.design import MAX_DENSE_PARAMETERS, Design, Optimum, Reading
+from .._solvers.linear.design import MAX_DENSE_PARAMETERS, Design, Reading
+from .._solvers.linear.frame import Optimum
 from ..base import BaseUnlearner, Guarantee, shallow_copy
 from ..mechanisms._core_swap import swap_offset
 
@@ -70,7 +71,7 @@ class LinearUnlearner(BaseUnlearner):
         self._rescaling = None
 
     def _follows_rescaling(self, centred: bool) -> bool:
-        """Tell whether a scaler's move is only a change of penalty, in a full metric."""
+        """Tell whether a scaler's move only changes the penalty, in a full metric."""
         n_logits = len(getattr(self, "classes_", (0, 1))) - 1
         n_weights = n_logits * (self.n_features_in_ + 1)
         has_intercept = self._fit_params["fit_intercept"]
@@ -114,7 +115,7 @@ class LinearUnlearner(BaseUnlearner):
         return penalty
 
     def _released_weights(self) -> np.ndarray | None:
-        """Return the last release as weights on the stored columns, if it still fits."""
+        """Return the last release as weights on the stored columns, if it has those."""
         if self.coef_ is None:
             return None
         coef, intercept = np.atleast_2d(self.coef_), self.intercept_

@@ -218,7 +218,7 @@ class LogisticUnlearner(
     def _follow_classes(
         self, leaving: np.ndarray | None
     ) -> tuple[_Cache, Chunk | None]:
-        """Update the classes. Return what can be kept of the cache, and its rows to go."""
+        """Update the classes. Return what is kept of the cache, and the rows to go."""
         if leaving is not None:
             if self._cache is not None and self.class_weight != "balanced":
                 chunk = self._rows.sums().take(leaving)

@@ -19,7 +19,8 @@ from .._rows import Request, Rows, check_aligned
 from .._rows._dask import is_dask
 from .._rows._fingerprints import FINGERPRINT, appended, fingerprints, match
 from .._rows._sums import Chunk
-from .._solvers.linear.design import MAX_DENSE_PARAMETERS, Optimum
+from .._solvers.linear.design import MAX_DENSE_PARAMETERS
+from .._solvers.linear.frame import Optimum
 from .._solvers.linear.ledger import Ledger
 from .._solvers.linear.ridge import solve_ridge
 from ..base import Guarantee, _now

@@ -33,6 +33,7 @@ class Watched(NewtonUnlearnLogistic):
         solution, released = super()._solve(*args, **kwargs)
         self._set_weights(solution.optimum.release())
         self.noise_free, self.bound = stacked(self), solution.bound
+        self.optimum = solution.optimum
         return solution, released
 
 
@@ -58,6 +59,9 @@ def distance_and_bound(model, X, y, keep, weight=None, diagonal=False):
     scale = scale if model.noise == "auto" else model.noise
     assert model.bound <= scale / Z * (0.99 if len(model.history_) > 1 else 0.01)
     difference = model.noise_free - optimum
+    if diagonal and (origin := model.optimum.frame.origin) is not None:
+        means = np.average(dense(X), axis=0, weights=weight) * (origin != 0)
+        X, difference[:, -1] = dense(X) - means, difference @ np.r_[means, 1]
     return metric_norm(difference, X, model.C, weight, diagonal), model.bound
 
 
@@ -108,9 +112,9 @@ def test_true_distance_is_within_the_bound(
     X[3] *= 10
     order = by_leverage(X[: -2 * n_classes])
     if unscaled:
-        X = (X + 20 * (not wide) * (rng.random(X.shape[1]) < 0.3)) * 10.0 ** rng.integers(
-            -2, 3, X.shape[1]
-        )
+        X = (
+            X + 20 * (intercept or not wide) * (rng.random(X.shape[1]) < 0.3)
+        ) * 10.0 ** rng.integers(-2, 3, X.shape[1])
     weight = rng.uniform(0.2, 3, n) if weighted else None
     model = Watched(C, fit_intercept=intercept, noise=noise, class_weight=class_weight)
     keep, done = np.ones(n, dtype=bool), 0
@@ -180,6 +184,52 @@ def test_bound_from_a_sample_of_the_hessian(n_classes):
         assert (model._cache.solver.expansion is not None) == has_hessian
         distance, bound = distance_and_bound(model, X, y, np.arange(len(y)) > row)
         assert distance <= bound
+
+
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
+@pytest.mark.parametrize("scale", [3e6, 1e8])
+def test_large_columns_that_add_up_to_another(scale, form):
+    """In such a metric, rounding alone could decide the size of the noise."""
+    parts, y = make_data(2000, 2)
+    parts = np.round(parts * scale) + [1.7e9, 0]
+    X = np.column_stack([parts, parts.sum(axis=1)])
+    model = Watched().fit(form(X), y)
+    # The same problem on two orthonormal directions, where it is well conditioned.
+    basis = np.linalg.qr([[1, 0], [0, 1], [1, 1]])[0]
+    for row in range(3):
+        model.unlearn(row)
+        centred = X[row + 1 :] - X[0]
+        optimum = logistic_optimum(centred @ basis, y[row + 1 :], 1.0)
+        difference = model.noise_free - np.c_[optimum[:, :2] @ basis.T, optimum[:, 2]]
+        difference[:, -1] += model.noise_free[:, :3] @ X[0]
+        assert metric_norm(difference, centred, 1.0) <= model.bound + 1e-3
+        # Along the null direction, the noise has the penalty's variance alone.
+        factor = [
+            model.optimum.release(unit[None]) - model.optimum.release()
+            for unit in np.eye(4)
+        ]
+        variance = sum((column[0, 1:] @ [1, 1, -1]) ** 2 / 3 for column in factor)
+        assert variance == pytest.approx(1, rel=1e-3)
+
+
+@pytest.mark.parametrize(
+    "values", [[2024], [20240101, 20240102], 1.7e9 + np.arange(9e4)]
+)
+def test_text_beside_a_date(datasets, values):
+    X, y = datasets.sms_spam()[:2]
+    column = np.random.default_rng(0).choice(values, (len(y), 1))
+    X = sparse.hstack([X, column.astype(float)], format="csr")
+    assert NewtonUnlearnLogistic().fit(X, y).unlearn(0).score(X, y) > 0.96
+
+
+def test_old_certificates_do_not_show_that_a_class_left():
+    X, y = make_data(100)
+    histories = [
+        CoreSwapLogistic(epsilon=12).fit(X, [label, *y[1:]]).unlearn(0).history_
+        for label in (0, 2)
+    ]
+    assert [[entry.kind for entry in h] for h in histories] == [["pure", "pure"]] * 2
+    assert CoreSwapLogistic(epsilon=12).fit(X, [2, *y[1:]]).certificate_.kind == "exact"
 
 
 def test_text_beside_a_raw_amount():

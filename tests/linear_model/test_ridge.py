@@ -124,6 +124,28 @@ def test_a_request_makes_no_pass_over_the_rows(monkeypatch):
     assert model.coef_[1] == 0
 
 
+@pytest.mark.parametrize("keep_data", [True, False])
+@pytest.mark.parametrize(("scale", "epsilon"), [(1e2, 1), (1, 40)])
+def test_a_constant_column_is_not_an_empty_one(keep_data, scale, epsilon):
+    X, y = make_data(500, 2)
+    X = np.column_stack([X * scale, X.sum(axis=1) * scale, np.full(500, 2024.0)])
+    model = CoreSwapRidge(0.1, epsilon=epsilon, keep_data=keep_data, random_state=0)
+    model.fit(X, y).unlearn(0, **({} if keep_data else {"X": X[:1], "y": y[:1]}))
+    expected = refit(X, y, 0, alpha=0.1).predict(X)
+    np.testing.assert_allclose(
+        model.predict(X), expected, atol=1e-6 if scale > 1 else 0.1
+    )
+
+
+def test_an_outlier_that_the_penalty_hides():
+    X, y = make_data(12, 1)
+    X *= 1e-10
+    X[0] = 100
+    params = {"alpha": 1e3, "fit_intercept": False}
+    model = CoreSwapRidge(**params).fit(X, y).unlearn(0)
+    assert relative_error(model, refit(X, y, 0, **params)) < 1e-10
+
+
 def test_no_penalty_gives_the_solution_of_least_norm():
     X, y = make_data()
     X = np.column_stack([X, X[:, 0] + X[:, 1], np.arange(len(y)) == 4])

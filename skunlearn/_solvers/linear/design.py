@@ -1,8 +1,8 @@
 """The design matrix, read in blocks, so that X is never copied or densified whole.
 
 Weights have shape ``(n_outputs, n_columns)``. The intercept, if any, is column 0.
-Coming first, it makes a Cholesky factor, and so seeded noise, independent of the
-origin to which the features are shifted.
+Coming first, it makes a Cholesky factor, and so seeded noise, independent of any
+shift of the features.
 """
 
 from __future__ import annotations
@@ -18,6 +18,7 @@ import numpy as np
 from scipy import sparse
 
 from ..._rows._sums import Chunk
+from .frame import RAW, Frame, far_offsets
 
 MAX_DENSE_PARAMETERS = 2000
 
@@ -116,33 +117,18 @@ class Block:
         return gram
 
 
-def far_offsets(sample: Any) -> np.ndarray:
-    """Return a typical value for each column that lies far from 0, and else 0."""
-    sample = sample.toarray() if sparse.issparse(sample) else sample
-    sample = np.asarray(sample, dtype=np.float64)
-    middle = np.sort(sample, axis=0)[len(sample) // 2]
-    with np.errstate(over="ignore"):  # the sums will report it
-        return np.where(np.abs(middle) > 5 * sample.std(axis=0), middle, 0.0)
-
-
 @dataclass(frozen=True)
 class Reading:
     """How a stored chunk becomes a block. It holds no rows, so workers can have it."""
 
     intercept: bool
-    origin: np.ndarray | None = None
+    frame: Frame = RAW
     label_weights: np.ndarray | None = None
     label_classes: np.ndarray | None = None
 
     def __call__(self, chunk: Chunk) -> Block:
         X, y, weight, positions = chunk
-        X = X.astype(np.float64, copy=False)
-        if self.origin is not None and sparse.issparse(X):
-            # Only columns that are mostly filled have an offset, so it stays sparse.
-            ones = type(X)(np.ones((X.shape[0], 1)))
-            X = X - ones @ type(X)(self.origin[None])
-        elif self.origin is not None:
-            X = X - self.origin
+        X = self.frame.rows(X.astype(np.float64, copy=False))
         if self.label_weights is not None:
             weight = weight * self.label_weights[y]
         if self.label_classes is not None:
@@ -173,16 +159,15 @@ class Design:
     def n_columns(self) -> int:
         return self.sums.n_features + self.reading.intercept
 
-    def shifted(self, origin: np.ndarray | None) -> Design:
-        """Subtract ``origin`` from every row, which only moves the intercept."""
-        if origin is None:
+    def in_frame(self, frame: Frame) -> Design:
+        if frame.is_raw:
             return self
-        return Design(self.sums, replace(self.reading, origin=origin))
+        return Design(self.sums, replace(self.reading, frame=frame))
 
-    def choose_origin(self, sample: Block) -> np.ndarray | None:
+    def choose_frame(self, sample: Block) -> Frame:
         """Find a shift that keeps sums of products from cancelling, if one is due."""
         origin = far_offsets(sample.X)
-        return origin if self.reading.intercept and origin.any() else None
+        return Frame(origin) if self.reading.intercept and origin.any() else RAW
 
     def held(self) -> Design:
         """Keep the blocks of rows in memory, for a solver that makes many passes."""
@@ -222,38 +207,6 @@ class Design:
 
     def sample(self) -> Block:
         return self.reading(self.sums.sample())
-
-
-def move_origin(
-    weights: np.ndarray, origin: np.ndarray | None, sign: int
-) -> np.ndarray:
-    """Re-express weights for shifted features (sign 1), or for the raw ones (-1)."""
-    if origin is None:
-        return weights
-    moved = weights.copy()
-    moved[:, 0] += sign * (weights[:, 1:] @ origin)
-    return moved
-
-
-@dataclass(frozen=True)
-class Optimum:
-    """Noise-free weights, and the metric in which noise is added to them."""
-
-    weights: np.ndarray
-    metric: Any
-    total_weight: float
-    origin: np.ndarray | None = None
-
-    def whitened_offset(self, weights: np.ndarray) -> np.ndarray:
-        """Return the way from here to other weights, given for the raw features."""
-        return self.metric.whiten(move_origin(weights, self.origin, 1) - self.weights)
-
-    def release(self, whitened_noise: np.ndarray | None = None) -> np.ndarray:
-        """Return the weights for the raw features, with noise if there is any."""
-        weights = self.weights
-        if whitened_noise is not None:
-            weights = weights + self.metric.unwhiten(whitened_noise)
-        return move_origin(weights, self.origin, -1)
 
 
 def check_sums(total_weight: float, *sums: np.ndarray) -> None:

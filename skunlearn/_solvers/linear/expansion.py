@@ -222,7 +222,8 @@ class Expansion:
         if ROUNDING * of_sums * stretch > _NEGLIGIBLE:
             # That overrates a huge row that is well predicted, so look at the rows.
             of_sums = effects @ problem.gradient_sizes(weights).ravel()
-        return ROUNDING * (of_logits + of_sums)
+        of_rotation = problem.blur * (effects.sum() + np.linalg.norm(weights))
+        return ROUNDING * (of_logits + of_sums + of_rotation)
 
     def propose(
         self, problem: Problem, tolerance: float

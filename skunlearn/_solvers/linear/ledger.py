@@ -16,7 +16,8 @@ from scipy import sparse
 
 from ..._rows._sums import Chunk
 from .algebra import HARMLESS_LOSS, Cholesky, plus_diagonal
-from .design import Block, Optimum, Reading, check_sums, far_offsets
+from .design import Block, Reading, check_sums
+from .frame import RAW, Frame, Optimum, far_offsets
 
 # Rounding is magnified by the loss, so this leaves about six digits.
 _MAX_LOSS = 1e10
@@ -53,7 +54,7 @@ def _joined(chunk: Chunk) -> Chunk:
 def _terms(origin: np.ndarray, chunk: Chunk) -> tuple[np.ndarray, np.ndarray]:
     chunk = _joined(chunk)
     with np.errstate(over="ignore", invalid="ignore"):  # the ledger checks the result
-        block = Reading(True, origin if origin.any() else None)(chunk)
+        block = Reading(True, Frame(origin) if origin.any() else RAW)(chunk)
         gram = block.gram(block.weight)
     return gram, np.r_[np.count_nonzero(chunk.weight), Block(*chunk, False).holders()]
 
@@ -184,8 +185,8 @@ class Ledger(NamedTuple):
             if size > max_loss * max(error, floor):
                 raise _imprecise(is_first)
             error = error if error > floor else 0.0
-        origin = None
+        frame = RAW
         if intercept:
             weights[:, 0] += target_origin
-            origin = self.origin[: columns.stop - 1]
-        return Optimum(weights, None if is_free.any() else factor, total, origin), error
+            frame = Frame(self.origin[: columns.stop - 1])
+        return Optimum(weights, None if is_free.any() else factor, total, frame), error

@@ -64,7 +64,7 @@ def exact_leverage(problem: Problem, hessian: np.ndarray, factor: Cholesky) -> L
     design, loss = problem.design, problem.loss
     inverse = factor.inverse_factor().reshape(len(hessian), loss.n_logits, -1)
     roots = [
-        np.linalg.qr(np.tensordot(inverse, direction, (1, 0)), mode="r").T
+        np.transpose(np.linalg.qr(np.tensordot(inverse, direction, (1, 0)), mode="r"))
         if loss.n_logits > 1
         else inverse[:, 0].T
         for direction in loss.basis

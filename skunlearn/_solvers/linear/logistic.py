@@ -16,7 +16,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.linalg import helmert
 
-from .design import Block, Design, Optimum
+from .design import Block, Design
+from .frame import Optimum
 
 _MAX_STEPS = 500
 _MAX_FLAT_STEPS = 20
@@ -170,6 +171,8 @@ class Problem:
     design: Design
     loss: Loss
     penalty: np.ndarray
+    #: The size of all the features together, if a rotation has rounded each by it.
+    blur: float = 0.0
 
     def slope(self, weights: np.ndarray) -> Slope:
         measure = partial(_slope_terms_at, self.loss, weights)
@@ -262,5 +265,5 @@ def unprovable(best: float, tolerance: float) -> ValueError:
     return ValueError(
         "In float64 the weights cannot be proved close enough to the optimum"
         f"{proved}, so there is no certificate. Scale the features, remove extreme "
-        "outliers, lower C, or raise epsilon."
+        "outliers and columns that repeat others, lower C, or raise epsilon."
     )

@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -13,14 +12,16 @@ import numpy as np
 
 from ..._rows._sums import Chunk
 from .algebra import HARMLESS_LOSS, Cholesky, has_cancelled, plus_diagonal
-from .design import Block, Optimum, check_sums, move_origin
+from .design import Block, check_sums
 from .expansion import Expansion
+from .frame import Frame, Optimum, principal_axes
 from .leverage import Leverage, rough_leverage
 from .logistic import Goal, Problem, Search, Slope, Solution, unprovable
 from .subsample import has_rows_to_spare, sampled_steps
 
-# A metric that loses more than this to cancellation is never downdated.
-_FRAGILE_LOSS = 1e10
+# The metric's relative error is about its loss times float64's rounding.
+_ROTATE_ABOVE_LOSS = 1e9
+_MAX_LOSS = 1e10
 # Past this drift of the logits, the Hessian at the centre is of little use.
 _FAR = 0.5
 # From this distance in the metric, the whole Hessian takes over from a sample's.
@@ -30,7 +31,8 @@ _HAND_OVER = 10.0
 class Gram(NamedTuple):
     """A quarter of the weighted sum of ``x xᵀ``: the metric without its penalty."""
 
-    origin: np.ndarray | None
+    frame: Frame
+    blur: float
     matrix: np.ndarray
     weight: float
     built_weight: float
@@ -51,10 +53,8 @@ def _gram_terms(scales: np.ndarray, block: Block) -> tuple:
     return block.gram(block.weight), block.weight.sum(), longest
 
 
-def _build(problem: Problem) -> tuple[Gram, Cholesky, Leverage]:
-    design = problem.design
-    origin = design.choose_origin(design.sample())
-    design = design.shifted(origin)
+def _sum_gram(problem: Problem, frame: Frame) -> tuple[np.ndarray, float, Leverage]:
+    design = problem.design.in_frame(frame)
     with np.errstate(over="ignore"):
         sample = design.sample().squared()
     scales = sample.weighted_sum(np.ones((len(sample.y), 1)))[0]
@@ -63,27 +63,55 @@ def _build(problem: Problem) -> tuple[Gram, Cholesky, Leverage]:
         partial(_gram_terms, scales), operator.add, operator.add, max
     )
     check_sums(weight, matrix, scales)
-    matrix /= 4
-    metric = Cholesky.of(plus_diagonal(matrix, problem.penalty))
+    return matrix / 4, weight, rough_leverage(scales, longest, problem.loss)
+
+
+def _factor(
+    matrix: np.ndarray, penalty: np.ndarray, sizes: np.ndarray, max_loss: float
+) -> Any:
+    """Return the metric, or None if rounding would shape the noise."""
+    metric = Cholesky.of(plus_diagonal(matrix, penalty))
+    return (
+        None if metric is None or (sizes > max_loss * metric.pivots).any() else metric
+    )
+
+
+def _build(problem: Problem) -> tuple[Gram, Cholesky, Leverage]:
+    design, penalty = problem.design, problem.penalty
+    frame, blur = design.choose_frame(design.sample()), 0.0
+    matrix, weight, leverage = _sum_gram(problem, frame)
+    metric = _factor(matrix, penalty, matrix.diagonal(), _ROTATE_ABOVE_LOSS)
+    on_features = penalty[int(design.reading.intercept) :]
+    if metric is None and np.ptp(on_features) == 0:
+        # Large columns are collinear, as a total is with its parts.
+        sizes = matrix.diagonal()[-len(on_features) :]
+        frame = principal_axes(frame, matrix, sizes > HARMLESS_LOSS * on_features)
+        blur = 2 * math.sqrt(sizes.sum())
+        matrix, weight, leverage = _sum_gram(problem, frame)
+    metric = metric or _factor(matrix, penalty, matrix.diagonal(), _MAX_LOSS)
     if metric is None:
         raise unprovable(math.inf, 0.0)
-    gram = Gram(origin, matrix, weight, weight, matrix.diagonal().copy(), metric.pivots)
-    return gram, metric, rough_leverage(scales, longest, problem.loss)
+    gram = Gram(frame, blur, matrix, weight, weight, matrix.diagonal(), metric.pivots)
+    return gram, metric, leverage
 
 
 def _downdate(gram: Gram, block: Block, penalty: np.ndarray) -> tuple[Gram, Any]:
     """Return the smaller sum and its metric, or None for that if it has cancelled."""
     matrix = gram.matrix - block.gram(block.weight / 4)
     gram = gram._replace(matrix=matrix, weight=gram.weight - block.weight.sum())
-    metric = Cholesky.of(plus_diagonal(matrix, penalty))
+    metric = _factor(matrix, penalty, gram.built_sizes, _MAX_LOSS)
     if (
         metric is None
         or gram.weight * HARMLESS_LOSS < gram.built_weight
-        or (gram.built_sizes > _FRAGILE_LOSS * metric.pivots).any()
         or has_cancelled(gram.built_sizes, gram.built_pivots, metric.pivots)
     ):
         return gram, None
     return gram, metric
+
+
+def _in_frame(problem: Problem, gram: Gram) -> Problem:
+    design = problem.design.in_frame(gram.frame)
+    return Problem(design, problem.loss, problem.penalty, gram.blur)
 
 
 def _first_expansion(
@@ -133,18 +161,18 @@ def _solve_afresh(
     step_done: Callable[[], None],
 ) -> Solution:
     gram, metric, leverage = _build(problem)
-    problem = replace(problem, design=problem.design.shifted(gram.origin))
+    problem = _in_frame(problem, gram)
     search = Search(goal, gram.weight)
     if start is None:
         start = np.zeros((problem.loss.n_logits, len(gram.matrix)))
-    start, anchor = move_origin(start, gram.origin, 1), None
+    start, anchor = gram.frame.from_raw(start), None
     if has_rows_to_spare(problem):
         matrix = plus_diagonal(gram.matrix, problem.penalty)
         for anchor, bound in sampled_steps(problem, start, matrix, leverage):
             step_done()
             if not goal.polish and bound <= search.tolerance:
                 # The whole Hessian can wait until a later request has use for it.
-                optimum = Optimum(anchor.weights, metric, gram.weight, gram.origin)
+                optimum = Optimum(anchor.weights, metric, gram.weight, gram.frame)
                 return Solution(
                     optimum, bound, NewtonCache(gram, leverage, None, anchor.weights)
                 )
@@ -159,7 +187,7 @@ def _solve_afresh(
 def _solution(
     gram: Gram, metric: Cholesky, model: Expansion, search: Search
 ) -> Solution:
-    optimum = Optimum(search.weights, metric, gram.weight, gram.origin)
+    optimum = Optimum(search.weights, metric, gram.weight, gram.frame)
     return Solution(
         optimum, search.bound, NewtonCache(gram, model.leverage, model, search.weights)
     )
@@ -173,15 +201,16 @@ def solve_narrow(
     leaving: Chunk | None,
     step_done: Callable[[], None],
 ) -> Solution:
-    """Solve from ``cache``, which still counts the rows ``leaving``, or from ``start``."""
+    """Solve from ``start``, or from a cache that still counts ``leaving``."""
     if cache is None or leaving is None:
         return _solve_afresh(problem, goal, start, step_done)
-    design = problem.design.shifted(cache.gram.origin)
-    block = design.read_narrow(leaving)
+    framed = _in_frame(problem, cache.gram)
+    block = framed.design.read_narrow(leaving)
     gram, metric = _downdate(cache.gram, block, problem.penalty)
-    if metric is None:
+    # A rotation is harmless only while the penalty is even.
+    if metric is None or (gram.blur and np.ptp(problem.penalty[-block.X.shape[1] :])):
         return _solve_afresh(problem, goal, start, step_done)
-    problem = Problem(design, problem.loss, problem.penalty)
+    problem = framed
     model = cache.expansion and cache.expansion.without(block, problem)
     if model is None or model.factor is None:
         model = Expansion(problem, problem.slope(cache.weights), cache.leverage)

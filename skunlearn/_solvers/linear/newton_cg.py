@@ -23,7 +23,8 @@ from .algebra import (
     conjugate_gradients,
     plus_diagonal,
 )
-from .design import MAX_DENSE_PARAMETERS, Block, Optimum, check_sums
+from .design import MAX_DENSE_PARAMETERS, Block, check_sums
+from .frame import RAW, Frame, Optimum
 from .logistic import (
     ROUNDING,
     Goal,
@@ -40,6 +41,7 @@ from .logistic import (
 _HEAVY_ABOVE_PENALTY = 1e5
 _MAX_HEAVY_PARAMETERS = 64
 _MAX_GRADIENT_STEPS = 1000
+_MAX_LOSS = 1e13
 # A preconditioner from an earlier request serves for this many steps.
 _TRUSTED_STEPS = 4
 
@@ -57,6 +59,8 @@ class Squares(NamedTuple):
 
 
 class WideCache(NamedTuple):
+    """All in terms of the raw features."""
+
     squares: Squares
     weights: np.ndarray
     preconditioner: np.ndarray | None
@@ -98,6 +102,24 @@ def _heavy_columns(squares: np.ndarray, penalty: np.ndarray, n_logits: int) -> A
     return np.sort(heavy[np.argsort(lightness, kind="stable")[:limit]])
 
 
+def _column_sums(block: Block) -> np.ndarray:
+    return block.weighted_sum(block.weight[:, None])[0]
+
+
+def _centring(problem: Problem, squares: Squares) -> Frame:
+    """Centre the heavy features: with an offset they would mimic the intercept.
+
+    A diagonal metric depends on the origin, so that must be the retained rows' own.
+    """
+    heavy = _heavy_columns(squares.sums, problem.penalty, problem.loss.n_logits)
+    if not problem.design.reading.intercept or len(heavy) == 1:
+        return RAW
+    sums = problem.design.sum(_column_sums)
+    origin = np.zeros(len(sums))
+    origin[heavy] = sums[heavy] / sums[0]
+    return Frame(origin[1:])
+
+
 def _terms(loss: Loss, weights: np.ndarray, heavy: np.ndarray, block: Block) -> tuple:
     """Return the slope, and the Hessian's rows for the heavy columns."""
     logits = block.outputs(weights)
@@ -126,6 +148,8 @@ class _LowerBound:
             self.root = np.linalg.inv(np.linalg.cholesky(corner))
         except np.linalg.LinAlgError:
             raise unprovable(math.inf, 0.0) from None
+        if (corner.diagonal() * self.root.diagonal() ** 2 > _MAX_LOSS).any():
+            raise unprovable(math.inf, 0.0)  # heavy columns repeat each other
         self.coupling = self.root @ rows
         self.coupling[:, self.places] = 0
         self.inverse_penalty = self.on_light(penalty)
@@ -226,7 +250,12 @@ def solve_wide(
     """Take Newton steps by conjugate gradients until the distance is proved small."""
     design, loss, penalty = problem.design.held(), problem.loss, problem.penalty
     problem = Problem(design, loss, penalty)
-    squares = _squares(problem, cache and cache.squares, leaving)  # type: ignore[arg-type]
+    raw_squares = squares = _squares(problem, cache.squares if cache else None, leaving)
+    frame = _centring(problem, squares)
+    if not frame.is_raw:
+        design = design.in_frame(frame).held()
+        problem = Problem(design, loss, penalty)
+        squares = _squares(problem, None, None)
     metric = squares.sums + penalty
     heavy = _heavy_columns(squares.sums, penalty, loss.n_logits)
     # No row is longer than this under the inverse metric, nor spreads its logits more.
@@ -239,7 +268,7 @@ def solve_wide(
 
     start, shared = (cache.weights, cache.preconditioner) if cache else (start, None)
     zero = np.zeros((loss.n_logits, design.n_columns))
-    slope, rows = measure(zero if start is None else start)
+    slope, rows = measure(zero if start is None else frame.from_raw(start))
     if not problem.value(slope) <= 1.001 * squares.weight * math.log(loss.n_logits + 1):
         slope, rows = measure(zero)  # a huge row bent the start
 
@@ -271,5 +300,6 @@ def solve_wide(
         n_steps += 1
         step_done()
 
-    optimum = Optimum(search.weights, Diagonal(metric), squares.weight)
-    return Solution(optimum, search.bound, WideCache(squares, search.weights, shared))
+    optimum = Optimum(search.weights, Diagonal(metric), squares.weight, frame)
+    cache = WideCache(raw_squares, optimum.release(), shared)
+    return Solution(optimum, search.bound, cache)

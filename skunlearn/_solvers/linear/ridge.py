@@ -14,10 +14,9 @@ from .design import (
     MAX_DENSE_PARAMETERS,
     Block,
     Design,
-    Optimum,
     check_sums,
-    far_offsets,
 )
+from .frame import Frame, Optimum, far_offsets
 from .least_squares import solve_by_gradients, solve_by_qr
 
 _REFINE_ABOVE_LOSS = 1e7
@@ -65,7 +64,7 @@ class Moments:
     Kept apart, their rounding does not grow with the number of requests.
     """
 
-    origin: np.ndarray | None
+    frame: Frame
     target_origin: np.ndarray
     built: Sums
     removed: Sums | None = None
@@ -75,20 +74,20 @@ class Moments:
     @classmethod
     def build(cls, design: Design) -> Moments:
         sample = design.sample()
-        origin = design.choose_origin(sample)
+        frame = design.choose_frame(sample)
         target_origin = far_offsets(sample.y) * design.reading.intercept
         measure = partial(sums_of, target_origin)
-        built = Sums(*design.shifted(origin).reduce(measure, *[operator.add] * 5))
+        built = Sums(*design.in_frame(frame).reduce(measure, *[operator.add] * 5))
         check_sums(built.weight, built.gram, built.squares)
-        return cls(origin, target_origin, built)
+        return cls(frame, target_origin, built)
 
     def without(self, block: Block) -> Moments:
-        """Take out a block, whose features are already shifted to ``origin``."""
+        """Take out a block, whose features are already in ``frame``."""
         removed = sums_of(self.target_origin, block)
         if self.removed is not None:
             removed = removed.plus(self.removed)
         return Moments(
-            self.origin, self.target_origin, self.built, removed, self.built_pivots
+            self.frame, self.target_origin, self.built, removed, self.built_pivots
         )
 
 
@@ -101,15 +100,12 @@ class NormalEquations:
         self.sums = sums = built if removed is None else built.minus(removed)
         self.intercept = len(penalty) > len(sums.holders)
         self.sizes = built.gram.diagonal()
-        self.origin = moments.origin
         if removed is not None and not sums.holders.all():
-            # A column that nobody holds any more must come out as exactly 0.
+            # A column that is now all 0, in this frame, must get exactly 0.
             empty = np.flatnonzero(sums.holders == 0) + self.intercept
             sums.gram[empty] = sums.gram[:, empty] = sums.cross[:, empty] = 0
             self.sizes = self.sizes.copy()
             self.sizes[empty] = 0
-            if self.origin is not None:
-                self.origin = self.origin * (sums.holders > 0)
         self.factor = Cholesky.of(plus_diagonal(sums.gram, penalty))
         self.loss = np.inf
         if self.factor is not None:
@@ -126,6 +122,9 @@ class NormalEquations:
         if self.sums.weight * HARMLESS_LOSS < built.weight:
             return True
         if (self._spread(self.sums) * HARMLESS_LOSS < self._spread(built)).any():
+            return True
+        # The penalty can hide this from the pivots.
+        if (self.sums.gram.diagonal() * HARMLESS_LOSS**1.5 < self.sizes).any():
             return True
         return has_cancelled(self.sizes, pivots, self.factor.pivots)
 
@@ -182,7 +181,7 @@ def solve_ridge(
 
     if moments is not None and leaving is not None:
         chunk = design.sums.take(leaving)
-        moments = moments.without(design.shifted(moments.origin).read_narrow(chunk))
+        moments = moments.without(design.in_frame(moments.frame).read_narrow(chunk))
         equations = NormalEquations(moments, penalty)
     if moments is None or equations.has_cancelled():
         moments = Moments.build(design)
@@ -190,10 +189,10 @@ def solve_ridge(
         if equations.factor is not None:
             moments = replace(moments, built_pivots=equations.factor.pivots)
 
-    design = design.shifted(equations.origin)
+    design = design.in_frame(moments.frame)
     weights, metric = equations.solve(design)
     error = equations.squared_error(design, weights) if with_error else None
     if equations.intercept:
         weights[:, 0] += moments.target_origin
-    optimum = Optimum(weights, metric, equations.sums.weight, equations.origin)
+    optimum = Optimum(weights, metric, equations.sums.weight, moments.frame)
     return RidgeSolution(optimum, error, moments)

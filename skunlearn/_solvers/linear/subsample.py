@@ -24,7 +24,7 @@ _MAX_STEPS = 12
 
 
 def has_rows_to_spare(problem: Problem) -> bool:
-    """Tell whether a sample pins down the Hessian, and saves more than reading costs."""
+    """Tell whether a sample pins down the Hessian, and rows are cheap to read."""
     sums, n_weights = problem.design.sums, problem.loss.n_logits * len(problem.penalty)
     return (
         sums.is_local and sums.rows.n_retained > _STRIDE * _ROWS_PER_WEIGHT * n_weights
@@ -64,7 +64,8 @@ def sampled_steps(
         gradient = problem.gradient(slope).ravel()
         norm = factor.dual_norm(gradient)
         effects = np.linalg.norm(factor.inverse_factor(), axis=0)
-        rounding = ROUNDING * effects @ np.sqrt(4 * slope.noise * metric.diagonal())
+        sizes = np.sqrt(4 * slope.noise * metric.diagonal()) + problem.blur
+        rounding = ROUNDING * effects @ sizes
         reach = (
             leverage.reach * dominating_factor(leverage.reference, lower, factor) ** 0.5
         )
