@@ -1,5 +1,7 @@
 """Sphinx configuration."""
 
+import re
+
 import skunlearn
 
 project = "skunlearn"
@@ -37,3 +39,14 @@ html_title = "skunlearn"
 html_show_sourcelink = False
 html_sidebars = {page: [] for page in ("performance", "architecture", "contributing")}
 html_theme_options = {"header_links_before_dropdown": 6}
+
+
+def _tidy_docstring(app, what, name, obj, options, lines):
+    """Mend two habits of scikit-learn's docstrings that assume its own site."""
+    for number, line in enumerate(lines):
+        line = re.sub(r":ref:`(.*?) <.*?>`", r"\1", line)
+        lines[number] = line.replace("(n_features_in_,", r"(n_features_in\_,")
+
+
+def setup(app):
+    app.connect("autodoc-process-docstring", _tidy_docstring, priority=900)

@@ -35,7 +35,7 @@ for n_shards in counts:
     accuracy.append(model.score(X_test, y_test))
 
 fig, ax = plt.subplots(layout="constrained")
-ax.semilogx(seconds, accuracy, "o-")
+ax.plot(seconds, accuracy, "o-")
 for n_shards, point in zip(counts, zip(seconds, accuracy, strict=True), strict=True):
     ax.annotate(n_shards, point, xytext=(6, -10), textcoords="offset points")
 ax.set(xlabel="Seconds for a request", ylabel="Test accuracy", title="Number of shards")

@@ -323,31 +323,32 @@ class BaseUnlearner(BaseEstimator):
             "covers": "weights" if seeded else guarantee.covers,
             "seeded": seeded,
         }
-        certificate = Certificate(
-            **terms,
-            n_removed=n_removed,
-            n_removed_total=n_retained and self._rows.n_total - n_retained,
-            n_retained=n_retained,
-            request_id=request_id,
-            model_digest=self._digest(),
-            created=created,
-            version=__version__,
-        )
+        record = {
+            "n_removed": n_removed,
+            "n_removed_total": n_retained and self._rows.n_total - n_retained,
+            "n_retained": n_retained,
+            "request_id": request_id,
+            "model_digest": self._digest(),
+            "created": created,
+            "version": __version__,
+        }
         if self.history_ and (self.history_[-1].kind, guarantee.kind) == (
             "exact",
             "pure",
         ):
             # A class or a column left, and with fewer weights the swap pays. The
             # earlier releases meet the new terms too, and must not show that.
-            self.history_ = [Certificate(**vars(old) | terms) for old in self.history_]
+            self.history_ = [
+                Certificate._of(vars(old) | terms) for old in self.history_
+            ]
         if self.history_:
             # With an old digest, refitting on candidate rows finds the deleted one.
             self._amend(model_digest=None)
-        self.history_ = [*self.history_, certificate]
+        self.history_ = [*self.history_, Certificate._of(terms | record)]
 
     def _amend(self, **changes: Any) -> None:
         """Change fields of the latest certificate."""
-        latest = Certificate(**vars(self.history_[-1]) | changes)
+        latest = Certificate._of(vars(self.history_[-1]) | changes)
         self.history_ = [*self.history_[:-1], latest]
 
     def _commit(self, draft: BaseUnlearner) -> None:

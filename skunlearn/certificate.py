@@ -180,11 +180,18 @@ class Certificate(_Guarantee):
         return cls._from_record(record)
 
     @classmethod
+    def _of(cls, values: dict[str, Any]) -> Certificate:
+        """Build one from all its fields, several times faster than ``__init__``."""
+        certificate = object.__new__(cls)
+        certificate.__dict__.update(values)
+        return certificate
+
+    @classmethod
     def _from_record(cls, record: Any) -> Certificate:
-        return cls(**_read_fields(record))
+        return cls._of(_read_fields(record))
 
     def __getstate__(self) -> dict[str, Any]:
-        record = {"format": _FORMAT, **vars(self)}
+        record = {"format": _FORMAT, **{name: vars(self)[name] for name in _VALID}}
         record["noise"] = [asdict(entry) for entry in self.noise]
         record["assumptions"] = list(self.assumptions)
         record["not_covered"] = list(self.not_covered)

@@ -29,7 +29,16 @@ class Column(Protocol):
 
 
 def _copy_objects(values: Any) -> np.ndarray:
-    owned = (v if type(v) in (str, int, float) else copy.deepcopy(v) for v in values)
+    """Copy values, and hold equal strings as one object.
+
+    A pickle shows which objects are shared. Otherwise an encoder's category would be
+    its first holder's own string, and show when that row had been deleted.
+    """
+    seen: dict[str, str] = {}
+    owned = (
+        seen.setdefault(value, value) if type(value) is str else copy.deepcopy(value)
+        for value in values
+    )
     return np.fromiter(owned, dtype=object, count=len(values))
 
 

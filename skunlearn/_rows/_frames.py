@@ -40,14 +40,7 @@ class _Field:
 
 
 def _objects(values: Iterable[Any]) -> ArrayColumn:
-    """Hold equal strings as one object.
-
-    A pickle shows which objects are shared. Otherwise an encoder's category would be
-    its first holder's own string, and show when that row had been deleted.
-    """
-    seen: dict[str, str] = {}
-    shared = [seen.setdefault(v, v) if type(v) is str else v for v in values]
-    return ArrayColumn(ArrayColumn.of(shared).values)
+    return ArrayColumn(ArrayColumn.of(list(values)).values)
 
 
 def _pandas_type_name(dtype: Any) -> Any:
@@ -68,8 +61,7 @@ def _from_pandas(series: Any) -> _Field:
     name, dtype = series.name, series.dtype
     if isinstance(dtype, np.dtype):
         values = series.to_numpy()
-        column = _objects(values) if dtype.kind == "O" else ArrayColumn.of(values)
-        return _Field(name, None, column, None)
+        return _Field(name, None, ArrayColumn.of(values), None)
     if isinstance(dtype, pd.DatetimeTZDtype):
         utc = series.dt.tz_convert(None).to_numpy()
         return _Field(name, _pandas_type_name(dtype), ArrayColumn.of(utc), None)

@@ -239,8 +239,9 @@ class PrivateScaler(OneToOneFeatureMixin, TransformerMixin, BaseUnlearner):
         return unchanged_guarantee(self, request)
 
     def _predictive_state(self) -> Any:
-        # A ColumnTransformer leaves a step that has no columns unfitted.
-        return self._export() if "scale_" in vars(self) else None
+        if "scale_" not in vars(self):  # as among a ColumnTransformer's parameters
+            return StandardScaler(with_mean=self.with_mean)
+        return self._export()
 
     def _export(self) -> StandardScaler:
         plain = StandardScaler(with_mean=self.with_mean)

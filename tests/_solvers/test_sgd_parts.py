@@ -42,7 +42,7 @@ def test_a_rate_of_one_takes_every_row():
     assert sorted(rows) == list(range(7))
 
 
-@pytest.mark.parametrize("optimizer", [SGD(0.1), SGD(0.05, momentum=0.9), Adam(0.05)])
+@pytest.mark.parametrize("optimizer", [SGD(0.1), Adam(0.05)])
 def test_optimizers_minimise_a_quadratic(optimizer):
     weights, target = np.zeros(3), np.array([1.0, -2.0, 3.0])
     for _ in range(500):

@@ -69,12 +69,13 @@ def test_an_enum_that_cannot_be_erased_is_refused():
         FrameColumn.of(tags)
 
 
-def test_shared_strings_do_not_show_a_deleted_rows_category():
+@pytest.mark.parametrize("form", [lambda X: X, lambda X: X.to_numpy()])
+def test_shared_strings_do_not_show_a_deleted_rows_category(form):
     counts = []
     for first in ("Lyon", "Oslo"):
         # Equal strings that are not one object, as a parser makes them.
         towns = f"{first} Lyon Lyon Oslo Oslo".split()
-        X = pd.DataFrame({"town": towns}, dtype=object)
+        X = form(pd.DataFrame({"town": towns}, dtype=object))
         model = make_pipeline(OneHotEncoder(), CoreSwapRidge()).fit(X, np.arange(5))
         counts.append(pickle.dumps(model.unlearn(0)).count(b"Lyon"))
     assert counts[0] == counts[1]

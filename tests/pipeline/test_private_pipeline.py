@@ -6,6 +6,7 @@ import pytest
 import sklearn
 from oracles import reloaded
 from sklearn import pipeline as stock
+from sklearn.compose import make_column_transformer
 from sklearn.model_selection import GridSearchCV
 from sklearn.preprocessing import MinMaxScaler, Normalizer, StandardScaler
 
@@ -57,6 +58,11 @@ def test_no_rows_are_kept_and_budgets_add():
     assert certificate.n_retained is None
     assert certificate.matches(model)
     assert certificate.matches(model.export())
+
+
+def test_the_export_matches_with_a_scaler_among_columns():
+    model = make_pipeline(make_column_transformer((scaler(), [0, 1])), classifier())
+    assert model.fit(X, y).certificate_.matches(model.export())
 
 
 def test_a_stock_pipeline_gets_the_same_total():

@@ -40,6 +40,11 @@ class Block:
     def _transposed(self) -> Any:
         return self.X.T
 
+    @cached_property
+    def _only_row(self) -> np.ndarray:
+        """Most requests are for one row, which is quickest as one plain array."""
+        return next(self.dense_parts())[1]
+
     def select(self, rows: Any) -> Block:
         parts = (self.X, self.y, self.weight, self.positions)
         return Block(*(part[rows] for part in parts), self.intercept)  # type: ignore[call-arg]
@@ -53,6 +58,8 @@ class Block:
     def weighted_sum(self, factors: np.ndarray) -> np.ndarray:
         """Sum the rows once for each column of ``factors``."""
         is_dense = isinstance(self.X, np.ndarray)
+        if is_dense and len(factors) == 1:
+            return factors.T * self._only_row
         sums = np.dot(factors.T, self.X) if is_dense else (self._transposed @ factors).T
         if self.intercept:
             return np.concatenate([factors.sum(axis=0)[:, None], sums], axis=1)
@@ -66,6 +73,8 @@ class Block:
 
     def holders(self) -> np.ndarray:
         """Count, for each feature, the rows of positive weight in which it is not 0."""
+        if isinstance(self.X, np.ndarray) and len(self.X) == 1:
+            return (self.X[0] != 0) * int(self.weight[0] > 0)
         X = self.X if self.weight.all() else self.X[self.weight > 0]
         if sparse.issparse(X):
             return np.bincount(X.indices[X.data != 0], minlength=X.shape[1])
@@ -98,7 +107,7 @@ class Block:
         """Return the sum of ``factor · x xᵀ``, for factors that are not negative."""
         X, roots = self.X, np.sqrt(factors)
         if X.shape[0] == 1:
-            row = self.weighted_sum(roots[:, None])
+            row = self._only_row * roots
             return np.dot(row.T, row)
         if sparse.issparse(X):
             if X.nnz > _BLAS_WINS_ABOVE_DENSITY * X.shape[0] * X.shape[1]:

@@ -108,7 +108,7 @@ class Expansion:
         self.factor = Cholesky.of(self._penalised())
 
     def _penalised(self) -> np.ndarray:
-        diagonal = np.tile(self.penalty, len(self.centre))
+        diagonal = np.concatenate([self.penalty] * len(self.centre))
         return plus_diagonal(self.hessian, diagonal)
 
     def without(self, block: Block, problem: Problem) -> Expansion:
@@ -152,11 +152,12 @@ class Expansion:
     def _share_of(self, terms: np.ndarray, n_rows: int) -> float:
         """Return a c with ``terms ⪯ c·H``, for the Hessian of some rows."""
         assert self.factor is not None
-        if not terms.diagonal().any():
+        column = terms.diagonal().argmax()
+        if not terms[column, column]:
             return 0.0
         if n_rows * len(self.centre) > 1:
             return dominating_factor(terms, self._penalised(), self.factor)
-        column = terms.diagonal().argmax()  # the terms have rank one
+        # The terms have rank one.
         return self.factor.dual_norm(terms[column]) ** 2 / terms[column, column]
 
     def newton_step(self, problem: Problem) -> np.ndarray:

@@ -291,9 +291,8 @@ def solve_wide(
         diagonal = np.maximum(penalty, squares.sums * (slope.noise / squares.weight))
         light_inverse = lower.on_light(diagonal) if shared is None else shared
         # Far away a rough step will do, and near the end one that is just enough.
-        reduction = min(
-            max(0.5 * search.aim / (stretch * (norm + rounding)), 0.03), 0.5
-        )
+        enough = 0.8 * search.aim / (stretch * (norm + rounding))
+        reduction = min(max(enough, min(0.03 * norm, 0.1), 1e-3), 0.5)
         precondition = partial(lower.precondition, light_inverse)
         step = _newton_step(problem, slope, precondition, reduction)
         slope, rows = problem.descend(slope, step, measure)

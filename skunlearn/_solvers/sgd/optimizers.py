@@ -16,16 +16,12 @@ class Optimizer(Protocol):
 
 
 class SGD:
-    """Gradient steps, with heavy-ball momentum if asked for."""
+    """Plain gradient steps."""
 
-    def __init__(self, learning_rate: float, momentum: float = 0.0) -> None:
+    def __init__(self, learning_rate: float) -> None:
         self.learning_rate = learning_rate
-        self._momentum = momentum
-        self._velocity: np.ndarray | float = 0.0
 
     def step(self, weights: np.ndarray, gradient: np.ndarray) -> None:
-        if self._momentum:
-            gradient = self._velocity = self._momentum * self._velocity + gradient
         weights -= self.learning_rate * gradient
 
 
