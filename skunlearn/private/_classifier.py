@@ -11,7 +11,7 @@ from .._compat import CallbackSupportMixin, Interval, StrOptions, _fit_context, 
 from .._models.losses import n_logits
 from .._models.mixins import NETWORK_CONSTRAINTS, NetworkClassifierMixin, encode_labels
 from .._random import RANDOM_STATE_CONSTRAINT
-from .._rows import Request, Rows, Tally, narrow
+from .._rows import Request, Rows, narrow
 from .._solvers.descent_ascent.plan import Plan, make_plan
 from .._solvers.descent_ascent.queries import PrivateQueries
 from .._solvers.descent_ascent.system import RateSystem
@@ -25,8 +25,10 @@ from ._common import (
     COUNT,
     EPSILON,
     POSITIVE,
+    keep_no_rows,
     owners_of,
     private_guarantee,
+    quiet_validation,
     unchanged_guarantee,
 )
 from ._groups import encode_groups
@@ -111,7 +113,8 @@ class RateConstrainedDPClassifier(
         For each constraint: its name under ``"constraint"``, its ``"bound"``, its
         privately estimated ``"value"`` on the training rows, that estimate's
         ``"standard_error"``, the ``"ignored_groups"`` that were too small to steer by
-        or to count, and a ``"status"``: "enforced", "missed", "too small" or "idle".
+        or to count, and a ``"status"``: "enforced", "missed", "too small", "idle", or
+        "uncertain" if the estimate is too noisy to tell whether the bound is met.
     coef_, intercept_ : ndarray
         The weights of a linear model.
     coefs_, intercepts_ : list of ndarray
@@ -256,8 +259,9 @@ class RateConstrainedDPClassifier(
     def _learn(
         self, X: Any, y: Any, sensitive_features: Any, sample_ids: Any
     ) -> Guarantee:
-        X, y = self._validate_rows(X, y)
-        self.classes_, labels = encode_labels(y, self.classes)
+        with quiet_validation():
+            X, y = self._validate_rows(X, y)
+            self.classes_, labels = encode_labels(y, self.classes)
         self._has_groups = sensitive_features is not None
         if self._has_groups:
             self.groups_, groups = encode_groups(
@@ -269,7 +273,7 @@ class RateConstrainedDPClassifier(
         if self.keep_data:
             self._rows = Rows({"X": X, "y": labels, "group": groups}, sample_ids)
         else:
-            self._rows = Tally(len(y))
+            keep_no_rows(self, len(y))
         return self._guarantee(self._train("fit", X, labels, groups, owners))
 
     def _forget(self, request: Request) -> Guarantee:

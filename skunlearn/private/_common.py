@@ -2,7 +2,8 @@
 
 import math
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import fields, replace
 from numbers import Integral, Real
 from typing import Any
@@ -10,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from .._compat import Interval, StrOptions
-from .._rows import Request, check_sample_ids
+from .._rows import Request, Tally, check_sample_ids
 from ..accounting import NoiseRecord
 from ..base import Guarantee
 from ..exceptions import PartialUnlearningWarning
@@ -21,6 +22,21 @@ EPSILON = Interval(Real, 0, math.inf, closed="right")
 POSITIVE = Interval(Real, 0, None, closed="neither")
 
 _UNCHANGED = "; nothing changed, since the fit is close to one without any given "
+
+
+@contextmanager
+def quiet_validation() -> Iterator[None]:
+    """Silence the warnings of scikit-learn's checks that one valid row can set off."""
+    with np.errstate(all="ignore"), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "The number of unique classes")
+        yield
+
+
+def keep_no_rows(estimator: Any, n_rows: int) -> None:
+    """Keep the public row count alone."""
+    estimator._rows = Tally(n_rows)
+    # Whether a frame's index has a gap would tell that someone is absent.
+    estimator._row_order = None
 
 
 def owners_of(sample_ids: Any, n_rows: int, privacy_unit: str) -> np.ndarray | None:

@@ -15,6 +15,8 @@ _MISSED_BY_ERRORS = 1.65
 _TOLERANCE = 0.005
 # A group is too small if its rate's standard error exceeds both the bound and this.
 _VAGUE_ERROR = 0.02
+# An estimate cannot vouch for a bound if its error exceeds that, and this share of it.
+_VAGUE_SHARE_OF_BOUND = 0.25
 
 
 def warn_of_idle(constraints: list, groups: list, has_groups: bool) -> None:
@@ -91,13 +93,19 @@ def _assess(
     # Among many rates, noise alone takes some of them further out.
     doubt = max(_MISSED_BY_ERRORS, np.sqrt(2 * np.log(sum(map(len, rows)))))
     least = max(_value(row, measured, doubt)[0] for row in rows)
-    if least > bound + _TOLERANCE * system.units[own].max():
+    unit = system.units[own].max()
+    telling = max(_VAGUE_ERROR * unit, _VAGUE_SHARE_OF_BOUND * abs(bound))
+    worst_cases = (_value(row, measured, -doubt) for row in steered)
+    hiding = [noise for most, noise in worst_cases if most > bound and noise > telling]
+    if least > bound + _TOLERANCE * unit:
         entry["status"] = "missed"
         _warn(
             f"The bound on {name!r} is probably missed: it is {bound:g}, and the model "
             f"measures {value:.3f} with a standard error of {error:.3f}. Loosen it, or "
             "raise epsilon or max_steps."
         )
+    elif hiding:
+        entry["status"] = "uncertain"
     tolerable = np.maximum(abs(bound), _VAGUE_ERROR * system.units)
     vague = ignored | own & (measured.steering_errors > tolerable)
     if vague.any():
@@ -106,6 +114,13 @@ def _assess(
         _warn(
             f"For {name!r}, {subject} too small to control at this epsilon, so the "
             "bound may not hold there. Merge small groups, or raise epsilon."
+        )
+    elif entry["status"] == "uncertain":
+        _warn(
+            f"There are too few rows at this epsilon to tell whether the bound on "
+            f"{name!r} is met: it is {bound:g}, the model measures {value:.3f}, and "
+            f"standard errors of up to {max(hiding):.3f} could hide a wide miss. "
+            "Measure it on other rows, or raise epsilon."
         )
 
 

@@ -15,11 +15,18 @@ from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 
 from .._compat import Interval, StrOptions, _fit_context
 from .._random import RANDOM_STATE_CONSTRAINT
-from .._rows import Request, Tally
+from .._rows import Request
 from .._rows._request import first_few
 from ..accounting import NoiseRecord, calibrate_noise
 from ..base import BaseUnlearner, Guarantee, Self
-from ._common import EPSILON, owners_of, private_guarantee, unchanged_guarantee
+from ._common import (
+    EPSILON,
+    keep_no_rows,
+    owners_of,
+    private_guarantee,
+    quiet_validation,
+    unchanged_guarantee,
+)
 from ._moments import N_RELEASES, PrivateColumns
 
 _FLOATS = [np.float64, np.float32]
@@ -145,10 +152,15 @@ class PrivateScaler(OneToOneFeatureMixin, TransformerMixin, BaseUnlearner):
         {ndarray, sparse matrix} of shape (n_samples, n_features)
         """
         check_is_fitted(self, "scale_")
-        X = validate_data(self, X, reset=False, **self._accepted("csr"), copy=True)
-        if self.with_mean:
-            X -= self.mean_
-        return _scale_columns(X, 1.0 / self.scale_)
+        # If one huge value overflowed, the next step's fit would fail, and show it.
+        with np.errstate(all="ignore"):
+            X = validate_data(self, X, reset=False, **self._accepted("csr"), copy=True)
+            if self.with_mean:
+                X -= self.mean_
+            X = _scale_columns(X, 1.0 / self.scale_)
+        values, largest = X.data if sparse.issparse(X) else X, np.finfo(X.dtype).max
+        np.clip(values, -largest, largest, out=values)
+        return X
 
     def inverse_transform(self, X: Any) -> Any:
         """Return standardised features to their own units.
@@ -173,7 +185,8 @@ class PrivateScaler(OneToOneFeatureMixin, TransformerMixin, BaseUnlearner):
         return {"dtype": _FLOATS, "accept_sparse": not self.with_mean and sparse_format}
 
     def _learn(self, X: Any, sample_ids: Any) -> Guarantee:
-        X = validate_data(self, X, **self._accepted("csc"))
+        with quiet_validation():
+            X = validate_data(self, X, **self._accepted("csc"))
         n_rows, n_columns = X.shape
         lows, highs = self._read_bounds()
         owners = owners_of(sample_ids, n_rows, self.privacy_unit)
@@ -202,7 +215,7 @@ class PrivateScaler(OneToOneFeatureMixin, TransformerMixin, BaseUnlearner):
                 "so it follows from the bounds. Tighten them, or raise epsilon.",
                 stacklevel=2,
             )
-        self._rows = Tally(n_rows)
+        keep_no_rows(self, n_rows)
         return private_guarantee(
             self, "private standardisation", self.epsilon, [record]
         )

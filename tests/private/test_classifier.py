@@ -283,6 +283,18 @@ def test_a_group_without_positives_warns_and_gives_no_nan():
     assert np.isfinite([entry["value"], entry["standard_error"], *model.weights_]).all()
 
 
+def test_an_estimate_too_noisy_to_tell_says_so():
+    few = X[:426], y[:426], groups[:426]
+    with pytest.warns(ConstraintWarning, match="too few rows .* to tell"):
+        model = fit(*few, bound=0.1, max_steps=50)
+    assert model.constraint_report_[0]["status"] == "uncertain"
+    # The same noise cannot hide a miss of a bound that is far off.
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        model = fit(*few, constraints=RateConstraint([(1, Rate(1))], 0.9), max_steps=9)
+    assert model.constraint_report_[0]["status"] == "enforced"
+
+
 def test_a_constant_model_warns():
     with pytest.warns(ConstraintWarning, match="constant"):
         model = fit(constraints=RateConstraint([(1, Rate(1))], 0.0))

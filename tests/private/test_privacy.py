@@ -2,11 +2,13 @@
 
 import math
 import pickle
+import warnings
 
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 from private_data import unfair
+from sklearn.pipeline import make_pipeline
 
 from skunlearn import PrivateScaler, RateConstrainedDPClassifier
 from skunlearn._solvers.descent_ascent import queries
@@ -216,6 +218,38 @@ def test_no_unit_moves_the_scalers_sums_by_more_than_one(unit, spy, monkeypatch)
         for one, other in zip(spy.replayed, spy.draws, strict=True)
     ]
     assert max(changes) == pytest.approx(1.0)
+
+
+def test_a_gap_in_a_frames_index_is_not_saved():
+    frame = pytest.importorskip("pandas").DataFrame(X[:21])
+    for model in (
+        PrivateScaler(random_state=0),
+        RateConstrainedDPClassifier(max_steps=1, random_state=0),
+    ):
+        whole = saved_state(model.fit(frame[:20], y[:20]))
+        gapped = frame[:20].set_axis(frame.index.drop(5))
+        assert saved_state(model.fit(gapped, y[:20])) == whole
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_no_valid_row_sets_off_a_warning_or_an_error(dtype):
+    rows = (X[:30] / 10).astype(dtype)
+    rows[0, :4] = np.finfo(dtype).max * np.array([1, 1, -1, -1])
+    pipeline = make_pipeline(
+        PrivateScaler((-0.5, 0.5), epsilon=1000, random_state=0),
+        RateConstrainedDPClassifier(
+            constraints=None,
+            classes=range(16),
+            max_steps=1,
+            clip_norm=1.0,
+            learning_rate=0.1,
+        ),
+    )
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        # With its last label, over half of the rows have a label of their own.
+        pipeline.fit(rows, np.arange(30) % 16)
+    assert np.isfinite(pipeline[-1].weights_).all()
 
 
 def canary_bound():
