@@ -25,7 +25,11 @@ _SCORES = (
     "The validation scores are not private: they are exact. Nor is whatever was chosen "
     "by them, such as best_params_."
 )
-_FOLDS = "Adding or removing one unit leaves every other in the same folds."
+_SEARCH_ASSUMPTIONS = (
+    "The folds are public, and no training set has a row twice. Adding or removing one "
+    "unit moves no other between them, as it can if they are cut by position or label.",
+    "The search's estimator and cv are as they were when it was fitted.",
+)
 _SEEDED = (
     "The fits have a random_state. Whoever knows it can subtract the noise, and clones "
     "share their noise, which this total takes to be independent."
@@ -76,8 +80,8 @@ def privacy_spent(search: Any) -> PrivacySpent:
     Fits whose noise follows from their parameters and their number of rows are
     composed tightly, at the smallest of their deltas. The others add their epsilon and
     their delta in full. Those are the folds of a search with no refit, with halving or
-    with a splitter that reads groups, and of a classifier with ``privacy_unit="id"``,
-    Laplace histograms or rewinding.
+    with a splitter that reads groups, and of a classifier with ``privacy_unit="id"``
+    or Laplace histograms.
 
     Parameters
     ----------
@@ -88,8 +92,9 @@ def privacy_spent(search: Any) -> PrivacySpent:
     Returns
     -------
     PrivacySpent
-        Its epsilon is infinite if some candidate's predictor is not private. A
-        transformer that is not private is named in ``not_covered``, with a warning.
+        Its epsilon is infinite if some candidate's predictor is not private, as a
+        rewinding one is not for the rows that it retains. A transformer that is not
+        private is named in ``not_covered``, with a warning.
 
     Examples
     --------
@@ -107,9 +112,11 @@ def privacy_spent(search: Any) -> PrivacySpent:
     final = getattr(search, "best_estimator_", None) if is_search else search
     n_rows = None if final is None else ledger.add_fitted(final)
     if is_search:
+        if final is not None:
+            _check_unchanged(search)
         sizes = _training_sizes(search, n_rows)
         for params in search.cv_results_["params"]:
-            candidate = clone(search.estimator).set_params(**clone(params, safe=False))
+            candidate = _candidate(search, params)
             for size in sizes:
                 ledger.add_planned(candidate, size)
     if len(ledger.units) > 1:
@@ -127,7 +134,7 @@ def privacy_spent(search: Any) -> PrivacySpent:
         *ledger.total(),
         unit=next(iter(ledger.units), "row"),
         n_fits=ledger.n_fits,
-        assumptions=(_FOLDS,) * is_search,
+        assumptions=_SEARCH_ASSUMPTIONS * is_search,
         not_covered=(_SCORES,) * is_search + tuple(ledger.not_covered),
     )
 
@@ -152,6 +159,8 @@ class _Ledger:
             self._add(step, latest.noise if latest.kind == "private" else None)
             self.not_covered.update(dict.fromkeys(latest.not_covered))
             n_rows = step.history_[0].n_retained
+        for step in _earlier_fits(model):
+            self._add(step, step._planned_noise(None))
         return n_rows
 
     def add_planned(self, model: Any, n_rows: int | None) -> None:
@@ -161,10 +170,10 @@ class _Ledger:
         for step in self._private_steps(model, fitted=False):
             try:
                 step._validate_params()
+                noise = step._planned_noise(n_rows)
             except ValueError:
                 continue  # this fit failed before it read a row
-            plan = getattr(step, "_planned_noise", lambda n_rows: None)
-            self._add(step, plan(n_rows))
+            self._add(step, noise)
 
     def total(self) -> tuple[float, float]:
         epsilon, delta = self._epsilon, self._delta
@@ -191,17 +200,14 @@ class _Ledger:
             name = type(step).__name__
             if fitted and hasattr(type(step), "_as_fitted"):
                 step = step._as_fitted()
-            if hasattr(type(step), "_planned_noise"):
+            if _has_budget(step):
                 is_protected = True
                 yield step
-            elif getattr(step, "certify", None) == "prefix":
-                is_protected = True
-                self.not_covered[
-                    f"The last steps of {name}: only its first checkpoint counts."
-                ] = None
-                yield step
-            elif handling(step).kind in ("fixed", "frozen"):
+            elif handling(step).kind == "fixed":
                 continue
+            elif handling(step).kind == "frozen":
+                frozen = type(step.estimator).__name__
+                self.not_covered[f"The frozen {frozen}, if it saw these rows."] = None
             elif hasattr(step, "predict") or not hasattr(step, "transform"):
                 self._epsilon = math.inf
                 self.not_covered[f"{name} is not private."] = None
@@ -212,6 +218,41 @@ class _Ledger:
             self._epsilon = math.inf
 
 
+def _has_budget(step: Any) -> bool:
+    return hasattr(type(step), "_planned_noise")
+
+
+def _candidate(search: Any, params: dict) -> Any:
+    return clone(search.estimator).set_params(**clone(params, safe=False))
+
+
+def _check_unchanged(search: Any) -> None:
+    """Refuse a search whose estimator no longer says what its folds spent."""
+
+    def budgets(model: Any, fitted: bool) -> set[tuple]:
+        steps = filter(_has_budget, _steps(model, fitted))
+        steps_as_run = (step._as_fitted() if fitted else step for step in steps)
+        return {(step.epsilon, step.delta, step.privacy_unit) for step in steps_as_run}
+
+    planned = budgets(_candidate(search, search.best_params_), fitted=False)
+    if not budgets(search.best_estimator_, fitted=True) <= planned:
+        raise ValueError(
+            "The search's estimator has another budget than best_estimator_ was fitted "
+            "with, so what the folds spent is unknown. Undo the change made since fit."
+        )
+
+
+def _earlier_fits(model: Any) -> Iterator[Any]:
+    """Yield a private step once for each request at which a pipeline may have refit."""
+    while isinstance(model, Pipeline):
+        requests = vars(model).get("history_", [])[1:]
+        if requests and model._keeps_rows() and not requests[-1].protects_retained:
+            for step in filter(_has_budget, _steps(model, fitted=True)):
+                if not step._is_step:  # or else its certificate has the total
+                    yield from [step._as_fitted()] * len(requests)
+        model = model.steps[-1][1]
+
+
 def _steps(model: Any, fitted: bool) -> Iterator[Any]:
     """Yield the estimators inside any nesting of pipelines and unions."""
     if isinstance(model, Pipeline):
@@ -219,6 +260,8 @@ def _steps(model: Any, fitted: bool) -> Iterator[Any]:
     elif isinstance(model, FeatureUnion):
         parts = [step for _, step in model.transformer_list]
     elif isinstance(model, ColumnTransformer):
+        if handling(model).kind != "fixed":  # a function may choose columns by value
+            yield model
         listed = model.transformers_ if fitted else model.transformers
         # A step that was given no columns is left unfitted.
         parts = [step for _, step, columns in listed if not _is_empty(columns)]

@@ -6,6 +6,7 @@ import pytest
 import sklearn
 from private_data import unfair
 from sklearn.compose import make_column_transformer
+from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import (
     GridSearchCV,
@@ -14,7 +15,7 @@ from sklearn.model_selection import (
     ShuffleSplit,
 )
 from sklearn.pipeline import Pipeline, make_pipeline
-from sklearn.preprocessing import OneHotEncoder, StandardScaler
+from sklearn.preprocessing import Normalizer, OneHotEncoder, StandardScaler
 
 import skunlearn.pipeline
 from skunlearn import (
@@ -103,7 +104,6 @@ def test_nested_pipelines_count_each_private_step(kind, issued):
         (model(), {"refit": False, "cv": 2}),
         (model(), {"cv": GroupKFold(2)}),
         (model(histogram_noise="laplace"), {"cv": 2}),
-        (RewindToDeleteClassifier(max_steps=5), {"cv": 2}),
     ],
 )
 def test_fits_of_unknown_noise_add_up_in_full(estimator, options, issued):
@@ -111,8 +111,37 @@ def test_fits_of_unknown_noise_add_up_in_full(estimator, options, issued):
     spent = privacy_spent(search.fit(X, y, groups=np.arange(301) % 7))
     assert spent.epsilon == pytest.approx(sum(c.epsilon for c in issued), abs=0.03)
     assert spent.delta == pytest.approx(1e-5 * len(issued))
-    is_rewind = isinstance(estimator, RewindToDeleteClassifier)
-    assert any("last steps" in text for text in spent.not_covered) == is_rewind
+
+
+def test_rewinding_is_not_private_for_the_rows_that_it_retains():
+    rewinding = RewindToDeleteClassifier(max_steps=5).fit(X, y)
+    assert not rewinding.certificate_.protects_retained
+    assert privacy_spent(rewinding).epsilon == math.inf
+
+
+def test_frozen_steps_and_columns_chosen_by_value_are_named():
+    frozen = FrozenEstimator(StandardScaler().fit(X))
+    columns = make_column_transformer(("passthrough", lambda X: X.std(axis=0) > 0.7))
+    spent = privacy_spent(make_pipeline(frozen, columns, model()).fit(X, y))
+    assert "frozen StandardScaler" in spent.not_covered[0]
+    assert "ColumnTransformer" in spent.not_covered[1]
+
+
+@pytest.mark.parametrize("last", [Normalizer(), model(keep_data=True)])
+def test_what_a_pipelines_requests_spent_counts(last, issued):
+    pipeline = skunlearn.pipeline.make_pipeline(PrivateScaler((-5, 5)), last).fit(X, y)
+    pipeline.unlearn([0]).unlearn([1])
+    if not isinstance(last, Normalizer):
+        issued[-1] = pipeline[-1].certificate_
+    assert privacy_spent(pipeline).epsilon == pytest.approx(composed(issued))
+
+
+def test_a_failed_candidate_is_free_and_a_changed_budget_is_refused(issued):
+    search = GridSearchCV(model(), {"constraints": [None, "typo"]}, cv=2).fit(X, y)
+    assert privacy_spent(search).epsilon == pytest.approx(composed(issued))
+    search.estimator.set_params(epsilon=0.01)
+    with pytest.raises(ValueError, match="another budget"):
+        privacy_spent(search)
 
 
 def test_what_is_not_private_is_not_passed_over():
