@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -33,6 +34,7 @@ except ImportError:  # scikit-learn before 1.9
 __all__ = [
     "SCORING_MODULES",
     "SETTINGS",
+    "ZERO_WEIGHTS_ALLOWED",
     "CallbackSupportMixin",
     "HasMethods",
     "Interval",
@@ -63,6 +65,13 @@ SETTINGS = frozenset(
         "_skl_callbacks",
         "_sklearn_output_config",
     }
+)
+
+# The keyword with which ``_check_sample_weight`` accepts all zeros, where it needs one.
+ZERO_WEIGHTS_ALLOWED = dict.fromkeys(
+    {"allow_all_zero_weights"}
+    & set(inspect.signature(_check_sample_weight).parameters),
+    True,
 )
 
 

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._compat import _num_samples
-from ._request import is_instance
+from ._request import check_aligned, is_instance
 
 _FAN_IN = 8
 
@@ -33,9 +33,25 @@ def _is_array(values: Any) -> bool:
     return is_instance(values, "dask.array", "Array")
 
 
+def _is_frame(values: Any) -> bool:
+    return is_dask(values) and not _is_array(values)
+
+
+def _are_entangled(parts: list[Any]) -> bool:
+    """Tell whether the first and last parts share a task, as after a shuffle."""
+    from dask.optimization import cull
+
+    graph = dict(parts[0].__dask_graph__())
+    first, last = (cull(graph, [parts[end].key])[0] for end in (0, -1))
+    return not first.keys().isdisjoint(last)
+
+
 def _parts(values: Any) -> list[Any]:
     """Return a lazy value for each run of whole rows."""
     if not _is_array(values):
+        # Simplified, X and y would each get their own shuffle, and so their own order.
+        if _are_entangled(parts := values.to_delayed(optimize_graph=False)):
+            return parts
         # Dask's full optimiser merges the partitions of a narrow selection, such as
         # y, which would then no longer pair with those of X.
         return values.simplify().to_delayed(optimize_graph=False)
@@ -65,6 +81,39 @@ def _pairs_with(X: Any, values: Any) -> bool:
     if ours or theirs:
         return ours == theirs
     return len(_parts(X)) == len(_parts(values))
+
+
+def _labels_only(part: Any) -> Any:
+    return part.to_frame().iloc[:, :0] if part.ndim == 1 else part.iloc[:, :0]
+
+
+def _check_order(X: Any, **per_row: Any) -> None:
+    """Refuse labels in another order than X's, which ``from_pandas`` has sorted."""
+    if not _is_frame(X):
+        return
+    # The workers compare the labels of whatever is divided as X is.
+    labelled = {
+        name: values
+        for name, values in per_row.items()
+        if is_instance(values, "pandas", "DataFrame", "Series")
+        or (_is_frame(values) and values.divisions != X.divisions)
+    }
+    if not labelled:
+        return
+    import dask
+    import pandas as pd
+
+    def labels(values: Any) -> Any:
+        if not is_dask(values):
+            return values
+        return pd.concat(dask.compute(*map(dask.delayed(_labels_only), _parts(values))))
+
+    check_aligned(labels(X), **{name: labels(v) for name, v in labelled.items()})
+
+
+def is_sorted_by_position(X: Any, n_rows: int) -> bool:
+    """Tell whether a frame is known to have its index sorted, from 0 to the end."""
+    return _is_frame(X) and (X.divisions[0], X.divisions[-1]) == (0, n_rows - 1)
 
 
 def _recut(name: str, values: Any, lengths: tuple[int, ...]) -> Any:
@@ -99,17 +148,26 @@ def _located(values: Any) -> list[Part]:
 
 def paired_parts(X: Any, **per_row: Any) -> list[tuple[Any, ...]]:
     """Cut per-row data as X is cut, and return a tuple for each part of X."""
-    columns: list[list[Any]] = [_located(X)]
-    lengths = None
-    for name, values in per_row.items():
-        if values is None:
-            columns.append([None] * len(columns[0]))
-            continue
-        if not _pairs_with(X, values):
-            lengths = lengths or _lengths(X)
-            values = _recut(name, values, lengths)
-        columns.append(_located(values))
-    return list(zip(*columns, strict=True))
+    apart = {
+        name: values
+        for name, values in per_row.items()
+        if values is not None and not _pairs_with(X, values)
+    }
+    _check_order(X, **per_row)
+    if apart:
+        lengths = _lengths(X)
+        per_row |= {name: _recut(name, v, lengths) for name, v in apart.items()}
+    first = _located(X)
+    rest = ([None] * len(first) if v is None else _located(v) for v in per_row.values())
+    return list(zip(first, *rest, strict=True))
+
+
+def paired_ids(X: Any, sample_ids: Any) -> Any:
+    """Return the ids if they are to be read with X. If not, check their order now."""
+    if is_dask(sample_ids):
+        return sample_ids
+    _check_order(X, sample_ids=sample_ids)
+    return None
 
 
 def blank_like(X: Any) -> Any:

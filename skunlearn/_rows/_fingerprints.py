@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from ._ids import Ids, check_sample_ids
+from ._ids import Ids
 from ._request import first_few
 from ._store import Rows
 
@@ -78,25 +78,32 @@ def fingerprints(X: Any, y: np.ndarray, weight: np.ndarray | None) -> np.ndarray
     return _of_numbers(rest, 1) + _of_numbers(X, 1 + rest.shape[1])
 
 
-def appended(rows: Rows, arriving: np.ndarray, sample_ids: Any) -> Rows:
+def fingerprinted(rows: Rows) -> Rows:
+    """Return a store that has only the fingerprints and the ids of a new one."""
+    marks = rows.storage(FINGERPRINT)
+    if marks is None:
+        marks = fingerprints(*map(rows.storage, ("X", "y", "sample_weight")))
+    return Rows({FINGERPRINT: marks})._but(_ids=rows._ids)
+
+
+def appended(rows: Rows, arriving: Rows) -> Rows:
     """Return a store of fingerprints with more rows, which take the next positions."""
-    ids = rows._ids
-    if (ids is None) != (sample_ids is None):
+    ids, new = rows._ids, arriving._ids
+    if (ids is None) != (new is None):
         raise ValueError("Give sample_ids with every batch of rows, or with none.")
-    if ids is not None:
-        new = check_sample_ids(sample_ids, len(arriving))
-        if isinstance(new[0], str) != ids.are_strings:
+    if ids is not None and new is not None:
+        if new.are_strings != ids.are_strings:
             kind = "strings" if ids.are_strings else "integers"
             raise ValueError(
                 f"sample_ids are of the wrong type: the earlier ones are {kind}, but "
-                f"got {first_few(new)}."
+                f"got {first_few(new.values)}."
             )
-        ids = Ids(np.concatenate([ids.values, new]), ids.are_strings)
-    joined = np.concatenate([rows.storage(FINGERPRINT), arriving])
+        ids = Ids(np.concatenate([ids.values, new.values]), ids.are_strings)
+    joined = np.concatenate([rows.storage(FINGERPRINT), arriving.storage(FINGERPRINT)])
     return rows.with_column(FINGERPRINT, joined)._but(
         n_total=len(joined),
-        n_retained=rows.n_retained + len(arriving),
-        _alive=np.concatenate([rows.mask(), np.ones(len(arriving), dtype=bool)]),
+        n_retained=rows.n_retained + arriving.n_total,
+        _alive=np.concatenate([rows.mask(), arriving.mask()]),
         _ids=ids,
     )
 

@@ -13,7 +13,7 @@ from sklearn.utils import assert_all_finite, check_array
 from sklearn.utils.multiclass import check_classification_targets
 
 from ._fingerprints import fingerprints
-from ._request import check_aligned
+from ._request import as_vector, check_aligned
 from ._sums import Chunk, slices
 
 
@@ -56,9 +56,10 @@ def read(has_labels: bool, X: Any, y: Any, weight: Any) -> Table:
     return Table(X, y, weight)
 
 
-def survey(has_labels: bool, *part: Any) -> tuple[np.ndarray, np.ndarray]:
-    """Check a part for ``fit``. Return its fingerprints, and its labels or no y."""
-    X, y, weight = read(has_labels, *part)
+def survey(has_labels: bool, X: Any, y: Any, weight: Any, ids: Any) -> tuple[Any, ...]:
+    """Check a part for ``fit``. Return its fingerprints, labels (or no y) and ids."""
+    check_aligned(X, sample_ids=ids)
+    X, y, weight = read(has_labels, X, y, weight)
     assert_all_finite(X, input_name="X")
     assert_all_finite(y, input_name="y")
     if weight is not None and not (
@@ -69,7 +70,13 @@ def survey(has_labels: bool, *part: Any) -> tuple[np.ndarray, np.ndarray]:
         raise ValueError(f"y has too many dimensions: a part has shape {y.shape}.")
     if has_labels and len(y):
         check_classification_targets(y)
-    return fingerprints(X, y, weight), np.unique(y) if has_labels else y[:0].copy()
+    ids = None if ids is None else as_vector(ids, "sample_ids")
+    if ids is not None and len(ids) != len(y):
+        raise ValueError(
+            f"A part of X has {len(y)} rows, and that of sample_ids has {len(ids)}. "
+            "Take both from the same Dask collection."
+        )
+    return fingerprints(X, y, weight), np.unique(y) if has_labels else y[:0].copy(), ids
 
 
 def fingerprint(has_labels: bool, *part: Any) -> np.ndarray:

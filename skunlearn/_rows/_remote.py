@@ -69,13 +69,19 @@ class RemoteRows(Rows):
         cls, X: Any, y: Any, sample_weight: Any, sample_ids: Any, has_labels: bool
     ) -> RemoteRows:
         """Check the data and take its fingerprints, in one pass on the workers."""
-        source = _dask.paired_parts(X, y=y, sample_weight=sample_weight)
+        # Lazy ids are read in the same run as their rows, which fixes their order.
+        lazy_ids = _dask.paired_ids(X, sample_ids)
+        parts = _dask.paired_parts(
+            X, y=y, sample_weight=sample_weight, sample_ids=lazy_ids
+        )
         survey = partial(_parts.survey, has_labels)
-        marks, targets = zip(*_dask.run([(survey, p) for p in source]), strict=True)
+        marks, targets, ids = zip(*_dask.run([(survey, p) for p in parts]), strict=True)
         layout, joined = Layout(_bounds(marks), _NO_ROWS), np.concatenate(marks)
-        del marks  # the largest thing that the client holds
+        if lazy_ids is not None and len(joined):
+            sample_ids = np.concatenate([*filter(len, ids)])
+        del marks, ids  # the largest things that the client holds
         rows = cls({FINGERPRINT: joined}, sample_ids)
-        rows._source, rows._layout = source, layout
+        rows._source, rows._layout = [part[:-1] for part in parts], layout
         rows.n_features = _dask.blank_like(X).shape[1]
         rows.has_weights = sample_weight is not None
         rows.target_shape, rows.labels = targets[0].shape[1:], None

@@ -13,11 +13,11 @@ from sklearn.base import MultiOutputMixin, RegressorMixin
 from sklearn.linear_model import Ridge
 from sklearn.utils.metaestimators import available_if
 
-from .._compat import Interval, _check_sample_weight, _fit_context
+from .._compat import ZERO_WEIGHTS_ALLOWED, Interval, _check_sample_weight, _fit_context
 from .._random import RandomStateLike
 from .._rows import Request, Rows, check_aligned
 from .._rows._dask import is_dask
-from .._rows._fingerprints import FINGERPRINT, appended, fingerprints, match
+from .._rows._fingerprints import appended, fingerprinted, fingerprints, match
 from .._rows._sums import Chunk
 from .._solvers.linear.design import MAX_DENSE_PARAMETERS
 from .._solvers.linear.frame import Optimum
@@ -193,9 +193,8 @@ class CoreSwapRidge(MultiOutputMixin, DaskSupport, RegressorMixin, LinearUnlearn
             created, draft = _now(), self._as_fitted()
             check_aligned(X, sample_weight=sample_weight, sample_ids=sample_ids)
             draft._release += 1
-            draft._certify(
-                draft._add(X, y, sample_weight, sample_ids), 0, None, created
-            )
+            guarantee = draft._add(X, y, sample_weight, sample_ids)
+            draft._certify(guarantee, 0, None, created)
             draft._take_params_from(self)
             self._commit(draft)
         return self
@@ -270,6 +269,8 @@ class CoreSwapRidge(MultiOutputMixin, DaskSupport, RegressorMixin, LinearUnlearn
         self._rows = self._store(X, y, sample_weight, sample_ids)
         return self._update(None)
 
+    # Reading rows, in memory or in Dask collections
+
     def _checked(self, X: Any, y: Any, weight: Any, reset: bool) -> tuple[Any, ...]:
         """Validate rows in memory, and give y a column for each target."""
         X, y = self._validate_rows(X, y, multi_output=True, y_numeric=True, reset=reset)
@@ -278,8 +279,10 @@ class CoreSwapRidge(MultiOutputMixin, DaskSupport, RegressorMixin, LinearUnlearn
             raise ValueError("Input y contains NaN or infinity.")
         self._check_targets(y.shape[1:], reset)
         if weight is not None:
+            # The rows that join or leave a model may all weigh nothing.
+            checks = {} if reset else ZERO_WEIGHTS_ALLOWED
             weight = _check_sample_weight(
-                weight, X, dtype=np.float64, ensure_non_negative=True
+                weight, X, dtype=np.float64, ensure_non_negative=True, **checks
             )
         return X, y.reshape(len(y), -1), weight
 
@@ -300,55 +303,55 @@ class CoreSwapRidge(MultiOutputMixin, DaskSupport, RegressorMixin, LinearUnlearn
         X, y, weight = self._checked(X, y, weight, reset)
         return Rows({"X": X, "y": y, "sample_weight": weight}, ids)
 
+    # With keep_data=False
+
     def _add(self, X: Any, y: Any, sample_weight: Any, sample_ids: Any) -> Guarantee:
         """Add rows to the sums, and keep only their fingerprints."""
-        batch = self._store(X, y, sample_weight, None, reset=self._sums is None)
+        batch = self._store(X, y, sample_weight, sample_ids, reset=self._sums is None)
         if self.n_features_in_ > MAX_DENSE_PARAMETERS:
             raise ValueError(
                 f"keep_data=False keeps a square matrix of sums, so it takes at most "
                 f"{MAX_DENSE_PARAMETERS:,} features. Got {self.n_features_in_:,}."
             )
-        sums, marks = batch.sums(), batch.storage(FINGERPRINT)
-        if marks is None:
-            marks = fingerprints(sums.X, sums.y, sums.sample_weight)
         if self._sums is None:
-            self._rows = Rows({FINGERPRINT: marks}, sample_ids)
-            ledger = Ledger.blank(sums.sample(), self.fit_intercept)
+            self._rows = fingerprinted(batch)
+            n_columns = self.n_features_in_ + math.prod(self._target_shape)
+            ledger = Ledger.blank(n_columns, self.fit_intercept)
         else:
-            self._rows = appended(self._rows, marks, sample_ids)
+            self._rows = appended(self._rows, fingerprinted(batch))
             ledger = Ledger(**self._sums)
-        self._sums = ledger.plus(sums)._asdict()
+        self._sums = ledger.plus(batch.sums(), batch.n_total)._asdict()
         return self._update(None)
 
     def _forget(  # type: ignore[override]
         self, request: Request, brought: tuple[Any, ...] | None = None, **extra: Any
     ) -> Guarantee:
-        if self._sums is None:
-            if brought is not None:
-                raise ValueError(
-                    "X, y and sample_weight are for a model with keep_data=False. This "
-                    "one finds its own rows. To give it Dask data again, call attach."
-                )
-        elif brought is None or brought[0] is None or brought[1] is None:
+        if self._sums is not None:
+            leaving = self._find(request, *brought or (None, None, None, False))
+            self._sums = Ledger(**self._sums).minus(leaving)._asdict()
+        elif brought is not None:
             raise ValueError(
-                "This model keeps no rows (keep_data=False), so a request must bring "
-                "them: unlearn(idx, X=rows, y=targets)."
-            )
-        else:
-            self._sums = (
-                Ledger(**self._sums).minus(self._find(request, *brought))._asdict()
+                "X, y and sample_weight are for a model with keep_data=False. This "
+                "one finds its own rows. To give it Dask data again, call attach."
             )
         return super()._forget(request, **extra)
 
     def _find(self, request: Request, X: Any, y: Any, weight: Any, skip: bool) -> Chunk:
         """Pick a request's rows out of those that came with it."""
         assert request.positions is not None
+        if X is None or y is None:
+            raise ValueError(
+                "This model keeps no rows (keep_data=False), so a request must bring "
+                "them: unlearn(idx, X=rows, y=targets)."
+            )
         X, y, weight = self._checked(
             X, np.atleast_1d(y) if np.isscalar(y) else y, weight, reset=False
         )
         places = match(self._rows, request.positions, fingerprints(X, y, weight), skip)
         weight = np.ones(len(places)) if weight is None else weight[places]
         return Chunk(X[places], y[places], weight, request.positions)
+
+    # Solving and releasing
 
     def _solve(
         self, penalty: np.ndarray, leaving: np.ndarray | None, with_error: bool

@@ -268,6 +268,28 @@ def test_parquet_files_that_are_rewritten(tmp_path):
     assert_refused(model, lazy.index, match="need not be positions")
 
 
+def test_pandas_data_in_the_order_before_from_pandas_sorted_it_is_refused():
+    whole = pd.DataFrame(X, columns=list("abcd")).assign(y=y, id=range(600))
+    mixed = whole.sample(frac=1, random_state=0)
+    lazy = dd.from_pandas(mixed, 3)
+    features, unsorted = lazy[list("abcd")], dd.from_pandas(mixed, 3, sort=False)
+    for target, ids in [(mixed.y, None), (lazy.y, mixed.id), (lazy.y, unsorted.id)]:
+        with pytest.raises(ValueError, match="another order"):
+            CoreSwapRidge().fit(features, target, sample_ids=ids)
+    model = CoreSwapRidge().fit(features, whole.y, sample_ids=whole.id)
+    assert_refused(model, mixed.id == 7, match="another order")
+    assert_refit(model.unlearn(whole.id == 7).unlearn(ids=8), [7, 8])
+
+
+def test_rows_targets_and_ids_stay_paired_through_a_shuffle():
+    whole = pd.DataFrame(X, columns=list("abcd")).assign(y=y, id=range(600))
+    lazy = dd.from_pandas(whole, 12).shuffle("id").reset_index(drop=True)
+    # One pass only: the next may come in another order, which would be refused.
+    rows = _remote.RemoteRows.of(lazy[list("abcd")], lazy.y, None, lazy.id, False)
+    expected = fingerprints(X, y, None)[rows.ids(rows.positions())]
+    assert (rows.storage("fingerprint") == expected).all()
+
+
 def test_empty_parts_take_no_positions():
     whole = dd.from_pandas(pd.DataFrame(X, columns=list("abcd")).assign(y=y), 6)
     some = whole.map_partitions(lambda part: part[part.index // 100 % 2 == 1])

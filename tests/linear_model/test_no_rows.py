@@ -199,6 +199,28 @@ def test_the_saved_model_holds_no_value_and_no_deleted_fingerprint():
     assert [mark.tobytes() in saved for mark in marks] == [False] + [True] * 199
 
 
+@pytest.mark.parametrize("batch", [1, 99])
+def test_the_first_row_does_not_stay_on_as_the_origin(batch):
+    rng = np.random.default_rng(0)
+    X = np.column_stack([rng.integers(0, 2, (100, 6)), rng.integers(1990, 2020, 100)])
+    y, kept = rng.normal(size=100), []
+    for first in ([0, 1, 1, 0, 1, 0, 2001], [1, 0, 1, 1, 0, 0, 2003]):
+        model = rowless().partial_fit([first], y[:1])
+        for row in range(1, 100, batch):
+            model.partial_fit(X[row : row + batch], y[row : row + batch])
+        sums = model.unlearn(0, X=[first], y=y[:1])._sums
+        kept.append(np.r_[sums["origin"], sums["peaks"][:7]])
+    np.testing.assert_array_equal(*kept)
+
+
+def test_a_row_of_no_weight_can_arrive_and_leave():
+    weight = np.arange(200) % 3
+    model = rowless().fit(X, y, weight).partial_fit(X[:1], y[:1], [0])
+    model.unlearn([0, 200], X=X[:1], y=y[:1], sample_weight=[0])
+    assert model.n_samples_retained_ == 199
+    assert relative_error(model, refit(X, y, weight)) < 1e-12
+
+
 def test_it_swaps_as_the_model_that_keeps_rows_does():
     params = {"epsilon": 60, "random_state": 0}
     ours = rowless(**params).fit(X, y).unlearn(range(9), X=X[:9], y=y[:9])

@@ -85,22 +85,29 @@ class Ledger(NamedTuple):
     most_held: int = 0
 
     @classmethod
-    def blank(cls, sample: Chunk, intercept: bool) -> Ledger:
-        origin = np.where(intercept, far_offsets(_joined(sample).X), 0.0)
-        size = len(origin) + 1
+    def blank(cls, n_columns: int, intercept: bool) -> Ledger:
+        """Return empty sums, for so many features and targets together."""
+        origin, size = np.zeros(n_columns), n_columns + 1
         square, counts = np.zeros((size, size)), np.zeros(size, dtype=np.int64)
         return cls(bool(intercept), origin, square, square, counts, np.zeros(size))
 
-    def plus(self, sums: Any) -> Ledger:
-        """Add the rows that a reader of sums holds."""
-        gram, holders = sums.reduce(partial(_terms, self.origin), _add_pairs)
+    def plus(self, sums: Any, n_rows: int) -> Ledger:
+        """Add the rows that a reader of sums holds.
+
+        The origin of a few rows can be their very values, and would outlast them. So
+        it is chosen afresh whenever the number of arrivals doubles.
+        """
+        old = self
+        if self.intercept and n_rows >= self.n_arrived:
+            old = self._moved(far_offsets(_joined(sums.sample()).X))
+        gram, holders = sums.reduce(partial(_terms, old.origin), _add_pairs)
         check_sums(1.0, gram)
-        new = self._add(gram)._replace(
+        new = old._add(gram)._replace(
             holders=self.holders + holders,
             n_arrived=self.n_arrived + int(holders[0]),
             most_held=max(self.most_held, int(self.holders[0] + holders[0])),
         )
-        return new._tidied()
+        return new._tidied(new.n_arrived.bit_length() > self.n_arrived.bit_length())
 
     def minus(self, chunk: Chunk) -> Ledger:
         gram, holders = _terms(self.origin, chunk)
@@ -115,7 +122,7 @@ class Ledger(NamedTuple):
         peaks = np.maximum(self.peaks, _power_of_two(high.diagonal()))
         return self._replace(high=high, low=low, peaks=peaks)
 
-    def _tidied(self) -> Ledger:
+    def _tidied(self, afresh: bool = False) -> Ledger:
         check_sums(self.holders[0], self.high)
         if self.peaks[0] > _MAX_LOSS * self.high[0, 0]:
             raise _imprecise()
@@ -128,20 +135,25 @@ class Ledger(NamedTuple):
                 low=np.where(both, self.low, 0.0),
                 peaks=self.peaks * held,
             )
-        return new._centred() if self.intercept else new
+        return new._centred(afresh) if self.intercept else new
 
-    def _centred(self) -> Ledger:
-        """Keep the origin near the mean, and too round to be any row's value."""
+    def _centred(self, afresh: bool) -> Ledger:
+        """Keep the origin at 0, or at a round value near a mean that is far from 0."""
         first, total = (self.high[0] + self.low[0])[1:], self.high[0, 0]
         offset = first / total
         mean = self.origin + offset
         spread = np.sqrt(np.maximum(self.high.diagonal()[1:] / total - offset**2, 0))
         grid = _power_of_two(np.maximum(spread, np.spacing(np.abs(mean) + 1e-150))) / 2
         is_good = (np.abs(offset) <= 5 * spread) & (self.origin % (grid / 16) == 0)
+        is_good &= (self.origin == 0) | (np.abs(mean) > 3 * spread)
         wanted = np.where(np.abs(mean) > 5 * spread, np.round(mean / grid) * grid, 0.0)
-        origin = np.where(is_good, self.origin, wanted)
+        return self._moved(wanted if afresh else np.where(is_good, self.origin, wanted))
+
+    def _moved(self, origin: np.ndarray) -> Ledger:
+        """Re-express the sums about another origin."""
         if not (shift := np.r_[0.0, origin - self.origin]).any():
             return self
+        first, total = (self.high[0] + self.low[0])[1:], self.high[0, 0]
         change = np.outer(shift, total / 2 * shift - np.r_[total, first])
         # Old rounding spreads with the shift, whose exact size could tell a row.
         roots = np.sqrt(self.peaks)
