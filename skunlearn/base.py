@@ -40,6 +40,7 @@ from ._random import generator, seed_from
 from ._rows import (
     Request,
     Rows,
+    Tally,
     check_aligned,
     check_mask_order,
     has_row_order,
@@ -215,7 +216,11 @@ class BaseUnlearner(BaseEstimator):
             draft._release = 0
             draft._cache = None
             draft.history_ = []
-            draft._certify(draft._learn(X, *args, **kwargs), 0, None, created)
+            guarantee = draft._learn(X, *args, **kwargs)
+            if isinstance(draft._rows, Tally):
+                # Whether a frame's index has a gap would tell that someone is absent.
+                draft._row_order = None
+            draft._certify(guarantee, 0, None, created)
             self._commit(draft)
         return self
 

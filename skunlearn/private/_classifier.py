@@ -11,7 +11,7 @@ from .._compat import CallbackSupportMixin, Interval, StrOptions, _fit_context, 
 from .._models.losses import n_logits
 from .._models.mixins import NETWORK_CONSTRAINTS, NetworkClassifierMixin, encode_labels
 from .._random import RANDOM_STATE_CONSTRAINT
-from .._rows import Request, Rows, narrow
+from .._rows import Request, Rows, Tally, narrow
 from .._solvers.descent_ascent.plan import Plan, make_plan
 from .._solvers.descent_ascent.queries import PrivateQueries
 from .._solvers.descent_ascent.system import RateSystem
@@ -25,7 +25,6 @@ from ._common import (
     COUNT,
     EPSILON,
     POSITIVE,
-    keep_no_rows,
     owners_of,
     private_guarantee,
     quiet_validation,
@@ -273,7 +272,7 @@ class RateConstrainedDPClassifier(
         if self.keep_data:
             self._rows = Rows({"X": X, "y": labels, "group": groups}, sample_ids)
         else:
-            keep_no_rows(self, len(y))
+            self._rows = Tally(len(y))
         return self._guarantee(self._train("fit", X, labels, groups, owners))
 
     def _forget(self, request: Request) -> Guarantee:

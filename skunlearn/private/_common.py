@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from .._compat import Interval, StrOptions
-from .._rows import Request, Tally, check_sample_ids
+from .._rows import Request, check_sample_ids
 from ..accounting import NoiseRecord
 from ..base import Guarantee
 from ..exceptions import PartialUnlearningWarning
@@ -30,13 +30,6 @@ def quiet_validation() -> Iterator[None]:
     with np.errstate(all="ignore"), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "The number of unique classes")
         yield
-
-
-def keep_no_rows(estimator: Any, n_rows: int) -> None:
-    """Keep the public row count alone."""
-    estimator._rows = Tally(n_rows)
-    # Whether a frame's index has a gap would tell that someone is absent.
-    estimator._row_order = None
 
 
 def owners_of(sample_ids: Any, n_rows: int, privacy_unit: str) -> np.ndarray | None:

@@ -15,13 +15,12 @@ from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 
 from .._compat import Interval, StrOptions, _fit_context
 from .._random import RANDOM_STATE_CONSTRAINT
-from .._rows import Request
+from .._rows import Request, Tally
 from .._rows._request import first_few
 from ..accounting import NoiseRecord, calibrate_noise
 from ..base import BaseUnlearner, Guarantee, Self
 from ._common import (
     EPSILON,
-    keep_no_rows,
     owners_of,
     private_guarantee,
     quiet_validation,
@@ -215,7 +214,7 @@ class PrivateScaler(OneToOneFeatureMixin, TransformerMixin, BaseUnlearner):
                 "so it follows from the bounds. Tighten them, or raise epsilon.",
                 stacklevel=2,
             )
-        keep_no_rows(self, n_rows)
+        self._rows = Tally(n_rows)
         return private_guarantee(
             self, "private standardisation", self.epsilon, [record]
         )

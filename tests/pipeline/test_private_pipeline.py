@@ -65,6 +65,14 @@ def test_the_export_matches_with_a_scaler_among_columns():
     assert model.fit(X, y).certificate_.matches(model.export())
 
 
+def test_a_gap_in_the_index_is_not_saved():
+    frame = pytest.importorskip("pandas").DataFrame(X)
+    models = [
+        make_pipeline(classifier()).fit(frame.drop(row), y[1:]) for row in (5, 2999)
+    ]
+    assert [model.__getstate__()["_row_order"] for model in models] == [None, None]
+
+
 def test_a_stock_pipeline_gets_the_same_total():
     ours = make_pipeline(scaler(), classifier()).fit(X, y)
     theirs = stock.make_pipeline(scaler(), classifier()).fit(X, y)
