@@ -14,10 +14,16 @@ from threadpoolctl import threadpool_info, threadpool_limits
 
 from .datasets import Datasets
 
-TOPICS = sorted(
-    path.stem.removeprefix("bench_")
-    for path in Path(__file__).parent.glob("bench_*.py")
-)
+TOPICS = [
+    "linear",
+    "pipeline",
+    "private",
+    "sgd",
+    "torch",
+    "baselines",
+    "dask",
+    "import",
+]
 PREAMBLE = """\
 # Performance
 

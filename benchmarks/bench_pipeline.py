@@ -1,9 +1,9 @@
 """Whole pipelines.
 
-A request's time is the mean over 200 requests for one random row each, with every
-refit that one of them forces. The peer is the stock pipeline, refitted with its fastest
-solver. Adult is the raw frame, with a `StandardScaler` and a `OneHotEncoder` in a
-`ColumnTransformer`.
+A request's time is the mean over 200 requests for one random row each, with every refit
+that one of them forces. The peer is the stock pipeline, refitted with its fastest
+solver. The best of three runs counts on each side. Adult is the raw frame, with a
+`StandardScaler` and a `OneHotEncoder` in a `ColumnTransformer`.
 """
 
 from functools import partial
@@ -16,27 +16,23 @@ from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from skunlearn import CoreSwapRidge, NewtonUnlearnLogistic
 from skunlearn.pipeline import make_pipeline
 
-from .bench_linear import (
-    MILLION,
-    large_data,
-    logistic,
-    refit_times,
-    request_time,
-    slow_down,
-    speed_up,
-)
+from .bench_linear import MILLION, RIDGE_SOLVERS, Race, large_data, logistic
 from .datasets import ADULT_TARGET_AND_SPLIT
-from .harness import seconds
 
 
 def compare(case, head, ours, theirs, solvers, X, y, at_least):
-    refits = refit_times(
-        lambda solver: stock.make_pipeline(head(), theirs(solver=solver)), solvers, X, y
+    race = Race(
+        case,
+        lambda: make_pipeline(head(), ours()),
+        lambda solver: stock.make_pipeline(head(), theirs(solver=solver)),
+        solvers,
+        X,
+        y,
+        n_requests=200,
+        rounds=3,
     )
-    model = make_pipeline(head(), ours)
-    fit = seconds(partial(model.fit, X, y))
-    yield speed_up(case, request_time(model, len(y), 200), refits, at_least)
-    yield slow_down(case, "fit ÷ refit", fit, refits)
+    yield race.speed_up(at_least)
+    yield race.slow_down("fit", race.fit)
 
 
 def run(data):
@@ -52,11 +48,9 @@ def run(data):
             (OneHotEncoder(handle_unknown="ignore"), words),
             sparse_threshold=threshold,
         )
-        case, ours = f"Adult, {output} output, Newton", NewtonUnlearnLogistic()
+        case, ours = f"Adult, {output} output, Newton", NewtonUnlearnLogistic
         yield from compare(case, head, ours, logistic, solvers, X, adult.y, 75)
 
-    case, solvers = f"scaler and ridge, {MILLION}", ["cholesky", "lsqr", "sparse_cg"]
+    case, solvers = f"scaler and ridge, {MILLION}", RIDGE_SOLVERS
     X, y = large_data(1_000_000)
-    yield from compare(
-        case, StandardScaler, CoreSwapRidge(), Ridge, solvers, X, y, 3000
-    )
+    yield from compare(case, StandardScaler, CoreSwapRidge, Ridge, solvers, X, y, 3000)

@@ -1,8 +1,8 @@
 """What every benchmark shares.
 
-A module ``bench_<topic>.py`` has ``run(data)``, which takes a ``Datasets`` and yields
-``Figure`` records. Its docstring goes on the performance page, as Markdown: the first
-line is the heading, and the rest is the method.
+Each topic in ``__main__.py`` is a module ``bench_<topic>.py`` with ``run(data)``, which
+takes a ``Datasets`` and yields ``Figure`` records. Its docstring goes on the
+performance page, as Markdown: the first line is the heading, and the rest the method.
 """
 
 import gc

@@ -75,6 +75,8 @@ class _Walk:
     def encode(self, value: Any) -> bytes:
         if type(value) in _SCALARS:
             return ascii(value).encode()
+        if type(value) is list and all(type(item) is str for item in value):
+            return ascii(value).encode()  # names and categories, in one call
         if isinstance(value, np.ndarray):
             return self.encode_array(value)
         if isinstance(value, np.generic) and not isinstance(value, np.longdouble):
@@ -107,6 +109,8 @@ def _state(value: Any) -> Any:
         return _estimator_state(value)
     if isinstance(value, list):
         return value
+    if isinstance(value, slice):
+        return [value.start, value.stop, value.step]
     if isinstance(value, types.FunctionType):
         cells = [cell.cell_contents for cell in value.__closure__ or ()]
         is_local = "<" in value.__qualname__  # every lambda has the same name

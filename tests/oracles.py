@@ -79,7 +79,7 @@ def logistic_optimum(X, y, C, weight=None, intercept=True, start=None):
 
 
 def metric_norm(difference, X, C, weight=None, diagonal=False):
-    """The norm of stacked weights under a quarter of the Gram matrix plus the penalty."""
+    """The norm under a quarter of the Gram matrix, plus the penalty."""
     weight = np.ones(X.shape[0]) if weight is None else weight
     coef, intercept = difference[:, :-1], difference[:, -1]
     if diagonal:

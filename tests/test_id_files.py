@@ -68,7 +68,7 @@ def test_same_result_as_a_clean_list(read, ids):
     for pick in (lambda table: table, lambda table: table["id"]):
         for sample_ids in (ids, pick(read(csv(*ids)))):
             model = CoreSwapRidge().fit(X, y, sample_ids=sample_ids)
-            with pytest.raises(ValueError, match="missing or blank.* 1"):
+            with pytest.raises(ValueError, match=r"missing or blank.* 1"):
                 model.unlearn(ids=pick(read(csv(ids[1], "", ids[5]))), errors="ignore")
             model.unlearn(ids=pick(read(csv(ids[1], ids[5]))))
             assert relative_error(model, expected) == 0

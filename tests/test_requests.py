@@ -314,7 +314,7 @@ def test_noise_is_fresh_unless_seeded():
 
 
 def interrupt_at(line, action):
-    """Run an action with Ctrl-C at its nth line in the package. True if it got there."""
+    """Run an action with Ctrl-C at its nth line in the package. True if it came."""
     package, remaining = str(Path(skunlearn.__file__).parent), [line]
 
     def trace(frame, event, arg):

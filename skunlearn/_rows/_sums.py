@@ -11,7 +11,7 @@ from scipy import sparse
 
 T = TypeVar("T")
 
-_CACHED_VALUES = 2**17  # a dense chunk of this size stays in the processor's cache
+_CACHED_VALUES = 2**18  # a dense chunk of this size stays in the processor's cache
 _SPARSE_VALUES = 2**20
 _SAMPLE_SIZE = 256
 
@@ -49,6 +49,13 @@ def _csr_run(X: Any, run: slice) -> Any:
     )
 
 
+def _dense_row(X: Any, position: int) -> np.ndarray:
+    entries = slice(*X.indptr[position : position + 2])
+    row = np.zeros((1, X.shape[1]), dtype=X.dtype)
+    row[0, X.indices[entries]] = X.data[entries]
+    return row
+
+
 class LocalSums:
     """Reads the columns ``X``, ``y`` and ``sample_weight`` of rows held in memory."""
 
@@ -78,8 +85,8 @@ class LocalSums:
             weight = np.ones(len(positions))
         else:
             weight = self.sample_weight[positions]
-        if sparse.issparse(self.X) and len(positions) == 1:  # indexing is slower
-            X = _csr_run(self.X, slice(positions[0], positions[0] + 1)).copy()
+        if sparse.issparse(self.X) and len(positions) == 1:
+            X = _dense_row(self.X, positions[0])  # much quicker to make and to use
         else:
             X = self.X[positions]
         return Chunk(X, self.y[positions], weight, positions)

@@ -266,14 +266,26 @@ class CoreSwapRidge(MultiOutputMixin, DaskSupport, RegressorMixin, LinearUnlearn
     def _learn(self, X: Any, y: Any, sample_weight: Any, sample_ids: Any) -> Guarantee:
         if not self.keep_data:
             return self._add(X, y, sample_weight, sample_ids)
-        self._rows = self._store(X, y, sample_weight, sample_ids)
-        return self._update(None)
+        # The sums show a NaN too, which spares a pass to look for one.
+        self._rows = self._store(
+            X, y, sample_weight, sample_ids, ensure_all_finite=False
+        )
+        try:
+            return self._update(None)
+        except ValueError:
+            if not is_dask(X):
+                self._validate_rows(X, y="no_validation")  # for its clearer message
+            raise
 
     # Reading rows, in memory or in Dask collections
 
-    def _checked(self, X: Any, y: Any, weight: Any, reset: bool) -> tuple[Any, ...]:
+    def _checked(
+        self, X: Any, y: Any, weight: Any, reset: bool, **checks: Any
+    ) -> tuple[Any, ...]:
         """Validate rows in memory, and give y a column for each target."""
-        X, y = self._validate_rows(X, y, multi_output=True, y_numeric=True, reset=reset)
+        X, y = self._validate_rows(
+            X, y, multi_output=True, y_numeric=True, reset=reset, **checks
+        )
         y = np.asarray(y.toarray() if sparse.issparse(y) else y, dtype=np.float64)
         if not np.isfinite(y).all():  # None and "nan" pass scikit-learn's check
             raise ValueError("Input y contains NaN or infinity.")
@@ -295,12 +307,14 @@ class CoreSwapRidge(MultiOutputMixin, DaskSupport, RegressorMixin, LinearUnlearn
                 f"{math.prod(self._target_shape)}."
             )
 
-    def _store(self, X: Any, y: Any, weight: Any, ids: Any, reset: bool = True) -> Rows:
+    def _store(
+        self, X: Any, y: Any, weight: Any, ids: Any, reset: bool = True, **checks: Any
+    ) -> Rows:
         if is_dask(X):
             rows = self._refer_to(X, y, weight, ids, reset)
             self._check_targets(rows.target_shape, reset)
             return rows
-        X, y, weight = self._checked(X, y, weight, reset)
+        X, y, weight = self._checked(X, y, weight, reset, **checks)
         return Rows({"X": X, "y": y, "sample_weight": weight}, ids)
 
     # With keep_data=False

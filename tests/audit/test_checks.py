@@ -12,7 +12,7 @@ from skunlearn.mechanisms import _core_swap, core_swap_tuning
 class CastsMasks(RetrainUnlearner):
     def unlearn(self, idx=None, **options):
         is_mask = getattr(idx, "dtype", None) == np.dtype(bool)
-        return super().unlearn(idx.astype(int) if is_mask else idx, **options)
+        return super().unlearn(set(idx.astype(int)) if is_mask else idx, **options)
 
 
 class IgnoresUnknownIds(RetrainUnlearner):

@@ -191,7 +191,7 @@ def test_bound_from_a_sample_of_the_hessian(n_classes):
 def test_large_columns_that_add_up_to_another(scale, form):
     """In such a metric, rounding alone could decide the size of the noise."""
     parts, y = make_data(2000, 2)
-    parts = np.round(parts * scale) + [1.7e9, 0]
+    parts = np.round(parts * scale) + np.array([1.7e9, 0])
     X = np.column_stack([parts, parts.sum(axis=1)])
     model = Watched().fit(form(X), y)
     # The same problem on two orthonormal directions, where it is well conditioned.

@@ -203,6 +203,16 @@ def test_unscaled_real_data(datasets):
     assert relative_error(model, refit(X, data.y, gone)) < 1e-8
 
 
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
+@pytest.mark.parametrize("d", [3, 2500])
+@pytest.mark.parametrize(("value", "message"), [(np.nan, "NaN"), (np.inf, "infinity")])
+def test_a_bad_value_is_refused_even_in_a_row_of_no_weight(form, d, value, message):
+    X, y = make_data(10, d)
+    X[0, 0] = value
+    with pytest.raises(ValueError, match=message):
+        CoreSwapRidge().fit(form(X), y, np.arange(10))
+
+
 def test_deleting_every_weighted_row_fails_like_fit():
     X, y = make_data(10)
     model = CoreSwapRidge().fit(X, y, np.r_[0.1, 0.2, 0.7, np.zeros(7)]).unlearn(0)

@@ -71,8 +71,9 @@ def _slope_and_drift(
     drifts = loss.spread(block.outputs(weights - centre))
     drifts[block.weight == 0] = 0
     if len(watched):
-        first, last = block.positions[[0, -1]]
-        drifts[watched[(watched >= first) & (watched <= last)] - first] = 0
+        first = block.positions[0]
+        start, stop = watched.searchsorted([first, first + len(drifts)])
+        drifts[watched[start:stop] - first] = 0
     return *slope_terms(loss, block.outputs(weights), block), drifts.max()
 
 
@@ -125,10 +126,9 @@ class Expansion:
         new._set_hessian(self.hessian - removed, problem)
         if self.watch is not None:
             watched = self.watch.block.positions
-            nearest = block.positions.take(
-                block.positions.searchsorted(watched), mode="clip"
-            )
-            if not (stays := nearest != watched).all():
+            after = watched.searchsorted(block.positions, side="right")
+            if len(found := after[after > watched.searchsorted(block.positions)]):
+                stays = np.delete(np.arange(len(watched)), found - 1)
                 kept = self.watch.block.select(stays)
                 new.watch = Watch(kept, loss, self.centre, anchor.weights)
         if new.factor is None or self.constants is None:

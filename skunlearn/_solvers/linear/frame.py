@@ -60,7 +60,7 @@ def far_offsets(sample: Any) -> np.ndarray:
     sample = sample.toarray() if sparse.issparse(sample) else sample
     sample = np.asarray(sample, dtype=np.float64)
     middle = np.sort(sample, axis=0)[len(sample) // 2]
-    with np.errstate(over="ignore"):  # the sums will report it
+    with np.errstate(over="ignore", invalid="ignore"):  # the sums will report it
         return np.where(np.abs(middle) > 5 * sample.std(axis=0), middle, 0.0)
 
 
