@@ -75,10 +75,10 @@ class _Walk:
     def encode(self, value: Any) -> bytes:
         if type(value) in _SCALARS:
             return ascii(value).encode()
-        if type(value) is list and all(type(item) is str for item in value):
-            return ascii(value).encode()  # names and categories, in one call
         if isinstance(value, np.ndarray):
             return self.encode_array(value)
+        if type(value) is list and all(type(item) is str for item in value):
+            return ascii(value).encode()  # names and categories, in one call
         if isinstance(value, np.generic) and not isinstance(value, np.longdouble):
             return self.encode(value.item())
         if isinstance(value, dict):
@@ -91,6 +91,8 @@ class _Walk:
         return self.digest(value).encode()
 
     def encode_array(self, array: np.ndarray) -> bytes:
+        if array.dtype.str == "<f8":  # the common case, without the checks below
+            return f"<f8{array.shape}".encode() + array.tobytes()
         if array.dtype.names:  # field by field, since padding holds stray bytes
             return self.encode({name: array[name] for name in array.dtype.names})
         if array.dtype.kind not in "biufcmM":

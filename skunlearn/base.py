@@ -71,6 +71,7 @@ class BaseUnlearner(BaseEstimator):
     _cache: Any
     # Counts releases, so that each draws other noise from one seed.
     _release: int
+    # What `has_row_order` said of the fitted frame, to check masks against.
     _row_order: bool | None
     # Whether a pipeline holds the raw rows, and so must be the one to delete them.
     _is_step = False
@@ -312,7 +313,8 @@ class BaseUnlearner(BaseEstimator):
         draft._cache = None
         draft._recompute()
         draft._cache = None
-        draft._amend(model_digest=draft._digest())
+        if self._digest() == self.certificate_.model_digest:  # not if edited by hand
+            draft._amend(model_digest=draft._digest())
         draft._take_params_from(self)
         return draft
 
@@ -337,10 +339,8 @@ class BaseUnlearner(BaseEstimator):
             "created": created,
             "version": __version__,
         }
-        if self.history_ and (self.history_[-1].kind, guarantee.kind) == (
-            "exact",
-            "pure",
-        ):
+        was_exact = self.history_ and self.history_[-1].kind == "exact"
+        if was_exact and guarantee.kind == "pure":
             # A class or a column left, and with fewer weights the swap pays. The
             # earlier releases meet the new terms too, and must not show that.
             self.history_ = [

@@ -34,6 +34,9 @@ class _Guarantee:
     noise: tuple[NoiseRecord, ...] = ()
 
 
+_TERMS = [field.name for field in fields(_Guarantee)]
+
+
 @dataclass(frozen=True, kw_only=True)
 class Certificate(_Guarantee):
     """What a fit or a request guarantees about the model that it released.
@@ -178,6 +181,10 @@ class Certificate(_Guarantee):
                 f"Not a certificate: the JSON is malformed or truncated ({error})."
             ) from None
         return cls._from_record(record)
+
+    def _guarantee(self) -> _Guarantee:
+        """Return the terms without the record."""
+        return _Guarantee(**{name: vars(self)[name] for name in _TERMS})
 
     @classmethod
     def _of(cls, values: dict[str, Any]) -> Certificate:

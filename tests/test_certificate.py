@@ -86,6 +86,7 @@ def test_it_matches_only_its_own_model():
             other, name, value[::-1] if name == "classes_" else np.nextafter(value, 9)
         )
         assert not CERTIFICATE.matches(other)
+        assert not other.purge().certificate_.matches(other)
 
 
 def test_groups():

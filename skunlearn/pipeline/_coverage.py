@@ -4,20 +4,14 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Iterable
-from dataclasses import fields, replace
+from dataclasses import replace
 from typing import Any
 
 from ..accounting import epsilon_spent
 from ..base import Guarantee
-from ..certificate import Certificate
 from ..exceptions import PartialUnlearningWarning
 from ._steps import assumption, assumptions_of_refit, describe, handling
 from ._tree import is_container
-
-
-def guarantee_of(certificate: Certificate) -> Guarantee:
-    terms = vars(certificate)
-    return Guarantee(**{field.name: terms[field.name] for field in fields(Guarantee)})
 
 
 def extend(

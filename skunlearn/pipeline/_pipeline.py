@@ -27,7 +27,7 @@ from .._digest import chain, model_digest
 from .._rows import Request, Tally
 from ..base import BaseUnlearner, Guarantee, shallow_copy
 from . import _explain
-from ._coverage import extend, guarantee_of, has_seeded_step, warn_of
+from ._coverage import extend, has_seeded_step, warn_of
 from ._export import export
 from ._fitting import FitCall, with_sample_ids
 from ._parameters import Rewritten, without_generators
@@ -303,7 +303,7 @@ class Pipeline(BaseUnlearner, stock.Pipeline):
     def _guarantee(self) -> Guarantee:
         head, last = self._split()
         steps, delegates = list(walk(head)), self._delegates()
-        own = guarantee_of(last.certificate_) if delegates else _RETRAINED
+        own = last.certificate_._guarantee() if delegates else _RETRAINED
         if not delegates and not is_placeholder(last):
             steps.append((last_name(self), last))
         whole = extend(own, steps, are_updated=self._keeps_rows())

@@ -201,6 +201,8 @@ class Plan:
         root, head, moves = self.root.without(head, leaving, n_rows)
         if not moves:
             return Plan(root, self.columns), head, None
+        if len(moves[0][1].scale) == n_features:  # one scaler makes every feature
+            return Plan(root, self.columns), head, moves[0][1]
         rescaling = Rescaling(np.ones(n_features), np.zeros(n_features))
         for first, (scale, shift) in moves:
             columns = slice(first, first + len(scale))

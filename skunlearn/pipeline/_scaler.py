@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 from typing import Any
 
 import numpy as np
@@ -10,6 +9,7 @@ from scipy import sparse
 
 from .._rows._sums import slices
 from .._solvers.linear.algebra import HARMLESS_LOSS
+from ..base import shallow_copy
 from ..linear_model._base import Rescaling
 from ._trackers import changed
 
@@ -28,6 +28,8 @@ def _sums(X: Any, origin: np.ndarray) -> np.ndarray:
     values = X - origin
     absent = np.isnan(values)
     values[absent] = 0
+    if len(X) == 1:  # as in most requests
+        return np.concatenate([~absent, values, values * values])
     squares = np.einsum("ij,ij->j", values, values)
     return np.array([len(X) - absent.sum(axis=0), values.sum(axis=0), squares])
 
@@ -45,37 +47,36 @@ class ScalerSums:
             self.origin = np.nan_to_num(np.take_along_axis(sample, middle[None], 0)[0])
         self.built: Any = sum(_sums(part, self.origin) for _, part in slices(X))
         self.removed = np.zeros_like(self.built)
+        self.is_constant = self.built[2] == 0
+        self.cancelled_below = self.built[2] / HARMLESS_LOSS
 
     @staticmethod
     def _affine(scaler: Any) -> tuple[np.ndarray, np.ndarray]:
-        zeros = np.zeros(scaler.n_features_in_)
-        mean = scaler.mean_ if scaler.with_mean else zeros
-        return mean, scaler.scale_ if scaler.with_std else zeros + 1
+        width = scaler.n_features_in_
+        mean = scaler.mean_ if scaler.with_mean else np.zeros(width)
+        return mean, scaler.scale_ if scaler.with_std else np.ones(width)
 
     def without(self, scaler: Any, X: Any) -> tuple[ScalerSums, Any, Rescaling] | None:
         """Take out some rows. Return None if the scaler must be refitted."""
-        new = copy.copy(self)
+        new = shallow_copy(self)
         new.removed = self.removed + _sums(X, self.origin)
         count, total, squares = self.built - new.removed
         if not count.all():
             return None
-        mean = self.origin + total / count
-        variance = (squares - total**2 / count) / count
+        offset = total / count
+        mean, variance = self.origin + offset, squares / count - offset * offset
         # Below the second limit, scikit-learn would take a column for a constant.
-        floor = (
-            self.built[2] / (HARMLESS_LOSS * count) + (16 * _EPS * count * mean) ** 2
-        )
-        is_constant = self.built[2] == 0
-        if not (is_constant | (variance > floor)).all():
+        floor = self.cancelled_below / count + np.square(16 * _EPS * count * mean)
+        if not (self.is_constant | (variance > floor)).all():
             return None
 
         seen = count.astype(scaler.n_samples_seen_.dtype)
-        state = {"n_samples_seen_": seen[0] if np.ptp(seen) == 0 else seen}
+        state = {"n_samples_seen_": seen[0] if (seen == seen[0]).all() else seen}
         if scaler.mean_ is not None:
             state["mean_"] = mean
         if scaler.with_std:
             state["var_"] = variance
-            state["scale_"] = np.where(is_constant, 1.0, np.sqrt(variance))
+            state["scale_"] = np.sqrt(variance) + self.is_constant  # 0 becomes 1
         scaler = changed(scaler, **state)
         (old_mean, old_scale), (mean, scale) = self.made_with, self._affine(scaler)
         return new, scaler, Rescaling(old_scale / scale, (old_mean - mean) / scale)

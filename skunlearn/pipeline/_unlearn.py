@@ -13,7 +13,7 @@ from sklearn.utils.validation import check_is_fitted
 from .._digest import model_digest
 from ..base import BaseUnlearner
 from ..certificate import Certificate
-from ._coverage import extend, guarantee_of, has_seeded_step, warn_of
+from ._coverage import extend, has_seeded_step, warn_of
 from ._tree import as_chain, walk
 
 
@@ -66,7 +66,7 @@ def unlearn(
     with inner._lock():
         draft = inner._draft_request(idx, ids, errors, request_id)
         own = (inner if draft is None else draft).certificate_
-        whole = extend(guarantee_of(own), steps, are_updated=False)
+        whole = extend(own._guarantee(), steps, are_updated=False)
         whole = replace(
             whole,
             not_covered=tuple(dict.fromkeys([*whole.not_covered, *outside])),

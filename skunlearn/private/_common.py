@@ -4,7 +4,7 @@ import math
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import fields, replace
+from dataclasses import replace
 from numbers import Integral, Real
 from typing import Any
 
@@ -84,7 +84,7 @@ def private_guarantee(
 def unchanged_guarantee(estimator: Any, request: Request) -> Guarantee:
     """Answer a request to an estimator that keeps no rows, and so cannot change."""
     fitted = estimator.history_[0]
-    terms = Guarantee(**{f.name: getattr(fitted, f.name) for f in fields(Guarantee)})
+    terms = fitted._guarantee()
     if fitted.kind == "none":
         warnings.warn(
             "Nothing was forgotten: with epsilon=inf the fit is not private, and no "

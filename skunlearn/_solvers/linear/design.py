@@ -116,7 +116,10 @@ class Block:
             X = sparse.diags(roots) @ X
             inner = (X.T @ X).toarray()
         else:
-            X = X if (roots == 1).all() else X * roots[:, None]
+            # Erased rows are zeros already, and are no reason to copy the block.
+            weighted = roots != 1
+            if 2 * weighted.sum() > len(X) or X[weighted].any():
+                X = X * roots[:, None]
             inner = np.dot(X.T, X)
         if not self.intercept:
             return inner

@@ -38,7 +38,7 @@ class BinaryLoss:
         sign = 1.0 - 2.0 * y
         against = sign * logits[:, 0]
         odds = np.exp(-np.abs(against))
-        errors = sign * np.where(against > 0, 1.0, odds) / (1.0 + odds)
+        errors = sign * np.maximum(odds, against > 0) / (1.0 + odds)
         return np.maximum(against, 0) + np.log1p(odds), errors[:, None]
 
     def errors(self, logits: np.ndarray, y: np.ndarray) -> np.ndarray:

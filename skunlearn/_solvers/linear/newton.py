@@ -136,7 +136,7 @@ def _refine(
 ) -> Expansion:
     """Try the cheapest proof first: no pass, then gradients, then a new Hessian."""
     # As many gradient passes as cost about one Hessian.
-    max_moves = min(max(len(model.hessian) // 12, 3), 40)
+    max_moves = min(max(len(model.hessian) // 16, 3), 40)
     last_size = math.inf
     while True:
         model, step, bound = model.propose(problem, search.aim)
@@ -149,7 +149,8 @@ def _refine(
         if is_slow or not is_near or model.n_moves > max_moves:
             model = Expansion(problem, model.anchor, model.leverage)
             last_size = math.inf
-        if is_near:
+        # Constants that deletions have grown still hold, so renew every other time.
+        if is_near and (model.constants is None or model.n_moves % 2 == 0):
             model = model.measured(problem, plus_diagonal(gram.matrix, problem.penalty))
         step_done()
 
