@@ -88,7 +88,7 @@ pd.DataFrame(model.constraint_report_)
 
 search = GridSearchCV(
     pipeline,
-    {"model__epsilon": [0.02, 0.05, 0.1, 0.3, 1.0]},
+    {"model__epsilon": [0.005, 0.01, 0.03, 0.1, 0.3, 1.0]},
     scoring={"accuracy": "accuracy", "gap": make_gap_scorer(column="region")},
     refit=smallest_epsilon(tolerance=0.01, max_gap=0.07),
     cv=3,
