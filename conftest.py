@@ -5,5 +5,9 @@ from importlib.util import find_spec
 
 os.environ.setdefault("MPLBACKEND", "agg")
 
-_NEEDS = {"skunlearn/plot/*": "matplotlib", "skunlearn/_models/*torch*": "torch"}
+_NEEDS = {
+    "skunlearn/plot/*": "matplotlib",
+    "skunlearn/_models/torch_model.py": "torch",
+    "tests/dask_sources.py": "dask",
+}
 collect_ignore_glob = [files for files, extra in _NEEDS.items() if not find_spec(extra)]
