@@ -99,7 +99,12 @@ with sklearn.config_context(enable_metadata_routing=True), warnings.catch_warnin
     search.fit(X, y, sensitive_features=X["region"])
 print(search.best_params_)
 
-TradeoffDisplay.from_search(search)
+# %%
+# The smallest budgets score well only because they are too noisy to enforce the bound.
+
+_, axes = plt.subplots(1, 2, figsize=(11, 4), layout="constrained")
+TradeoffDisplay.from_search(search, ax=axes[0])
+TradeoffDisplay.from_search(search, against="gap", ax=axes[1])
 plt.show()
 
 # %%
