@@ -7,7 +7,7 @@ os.environ.setdefault("MPLBACKEND", "agg")
 
 _NEEDS = {
     "skunlearn/plot/*": "matplotlib",
-    "skunlearn/_models/torch_model.py": "torch",
+    "skunlearn/_models/torch_*": "torch",
     "tests/dask_sources.py": "dask",
 }
 collect_ignore_glob = [files for files, extra in _NEEDS.items() if not find_spec(extra)]
