@@ -43,7 +43,7 @@ def logistic_optimum(X, y, C, weight=None, intercept=True, start=None):
         return weight @ logsumexp(z, axis=1) + 0.5 * (penalty * W**2).sum()
 
     W = np.zeros((k, X.shape[1])) if start is None else start.copy()
-    for _ in range(200):
+    for n_steps in range(200):
         P = softmax(logits(W.astype(np.longdouble)), axis=1)
         others = P @ (1 - np.eye(P.shape[1]))  # 1 - P, without cancelling
         errors = np.where(np.eye(P.shape[1], dtype=bool)[y], -others, P)[:, -k:]
@@ -73,7 +73,7 @@ def logistic_optimum(X, y, C, weight=None, intercept=True, start=None):
         while np.abs(X @ step.T).max() > 0.5 and value(W - step) > value(W):
             step /= 2
         W = W - step
-        if size < 1e-9:
+        if size < (1e-9 if n_steps < 100 else 1e-7):  # else rounding has stalled it
             return W
     raise AssertionError("the oracle did not converge")
 

@@ -45,7 +45,7 @@ class ScalerSums:
             sample = np.sort(X[:: max(len(X) // 256, 1)], axis=0)
             middle = (~np.isnan(sample)).sum(axis=0) // 2
             self.origin = np.nan_to_num(np.take_along_axis(sample, middle[None], 0)[0])
-        self.built: Any = sum(_sums(part, self.origin) for _, part in slices(X))
+        self.built = np.sum([_sums(part, self.origin) for _, part in slices(X)], axis=0)
         self.removed = np.zeros_like(self.built)
         self.is_constant = self.built[2] == 0
         self.cancelled_below = self.built[2] / HARMLESS_LOSS

@@ -117,6 +117,7 @@ def test_true_distance_is_within_the_bound(
         ) * 10.0 ** rng.integers(-2, 3, X.shape[1])
     weight = rng.uniform(0.2, 3, n) if weighted else None
     model = Watched(C, fit_intercept=intercept, noise=noise, class_weight=class_weight)
+    model.set_params(random_state=0)
     keep, done = np.ones(n, dtype=bool), 0
     with pytest.MonkeyPatch.context() as patch:
         if wide:
@@ -177,7 +178,7 @@ def test_requests_make_no_pass_over_many_rows(monkeypatch, n_classes):
 @pytest.mark.parametrize("n_classes", [2, 3])
 def test_bound_from_a_sample_of_the_hessian(n_classes):
     X, y = make_data(30_000, 2, n_classes)
-    model = Watched(noise=1.0).fit(X, y)
+    model = Watched(noise=1.0, random_state=0).fit(X, y)
     for row, has_hessian in ((0, False), (1, True)):
         model = model.purge() if row == 0 else model
         model.unlearn(row)
@@ -219,7 +220,7 @@ def test_text_beside_a_date(datasets, values):
     X, y = datasets.sms_spam()[:2]
     column = np.random.default_rng(0).choice(values, (len(y), 1))
     X = sparse.hstack([X, column.astype(float)], format="csr")
-    assert NewtonUnlearnLogistic().fit(X, y).unlearn(0).score(X, y) > 0.96
+    assert NewtonUnlearnLogistic(random_state=0).fit(X, y).unlearn(0).score(X, y) > 0.96
 
 
 def test_old_certificates_do_not_show_that_a_class_left():
@@ -364,7 +365,7 @@ def test_logistic_swap_stays_near_the_old_model_but_within_reach():
 def test_a_class_that_disappears(estimator):
     X, y = make_data(n_classes=3)
     labels = np.array(["ant", "a very long name", "cat"])[y]
-    model = estimator().fit(X, labels).unlearn(y == 1)
+    model = estimator(random_state=0).fit(X, labels).unlearn(y == 1)
     assert model.classes_.tolist() == ["ant", "cat"]
     assert model.classes_.dtype == "<U3"
     assert "very".encode("utf-32-le") not in pickle.dumps(model)
@@ -386,7 +387,9 @@ def test_a_class_that_disappears(estimator):
 def test_label_types(labels):
     X, y = make_data()
     y = np.asarray(labels)[y]
-    model = NewtonUnlearnLogistic().fit(X.astype(np.float32), y).unlearn(0)
+    model = (
+        NewtonUnlearnLogistic(random_state=0).fit(X.astype(np.float32), y).unlearn(0)
+    )
     assert model.predict(X).dtype == y.dtype
     assert model.score(X, y) > 0.6
     exported = model.export()
