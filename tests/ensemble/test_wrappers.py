@@ -110,7 +110,7 @@ def test_a_deleted_category_leaves_a_frame(wrap, library):
     if library == "pandas":
         towns = module.Categorical(towns)
     frame = module.DataFrame({"town": towns, "size": X[:, 0]})
-    encoder = OneHotEncoder(handle_unknown="ignore")
+    encoder = OneHotEncoder(handle_unknown="ignore", sparse_output=False)
     steps = make_column_transformer((encoder, ["town"]), remainder="passthrough")
     model = wrap(make_pipeline(steps, LogisticRegression())).fit(frame, y).unlearn(0)
     assert b"Atlantis" not in pickle.dumps(model)
