@@ -136,6 +136,12 @@ class Rows:
         """Add or replace a column, given a value for every position."""
         return self._but(_columns=self._columns | {name: own(values)})
 
+    def with_codes_closed(self, name: str, in_use: np.ndarray) -> Rows:
+        """Renumber a column of codes, since a gap would show that a value had left."""
+        codes = self.storage(name)
+        closed = (in_use.cumsum(dtype=codes.dtype) - 1)[codes]
+        return self.with_column(name, closed * self.mask())
+
     def with_retained(self, name: str, values: Any) -> Rows:
         """Add or replace a column, given a value for each retained row."""
         return self._but(

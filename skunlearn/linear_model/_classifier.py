@@ -186,8 +186,7 @@ class LogisticUnlearner(
             return
         held = np.bincount(self._rows.retained("y"), minlength=len(self._labels)) > 0
         if not held.all():
-            codes = (held.cumsum(dtype=np.int32) - 1)[self._rows.storage("y")]
-            self._rows = self._rows.with_column("y", codes.clip(min=0))
+            self._rows = self._rows.with_codes_closed("y", held)
             self._labels = narrow(self._labels[held])
 
     def _weigh_classes(self) -> _Cache:

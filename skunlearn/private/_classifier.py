@@ -298,8 +298,7 @@ class RateConstrainedDPClassifier(
         """Close the gaps in a column of codes, and return which codes are in use."""
         present = np.bincount(self._rows.retained(column), minlength=n_codes) > 0
         if not present.all():
-            codes = (np.cumsum(present) - 1)[self._rows.storage(column)]
-            self._rows = self._rows.with_column(column, codes * self._rows.mask())
+            self._rows = self._rows.with_codes_closed(column, present)
         return present
 
     def _train(

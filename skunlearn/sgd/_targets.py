@@ -55,8 +55,7 @@ class ClassTargets(NetworkClassifierMixin, ClassifierMixin):
             )
         self.classes_ = narrow(self.classes_[present])
         self._class_counts = counts[present]
-        recoded = (np.cumsum(present) - 1)[self._rows.storage("y")]
-        self._rows = self._rows.with_column("y", recoded * self._rows.mask())
+        self._rows = self._rows.with_codes_closed("y", present)
         return True
 
     def _n_outputs(self) -> int:

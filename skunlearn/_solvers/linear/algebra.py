@@ -75,9 +75,6 @@ class Diagonal:
         return vectors / self.root
 
 
-Metric = Cholesky | Diagonal
-
-
 def dominating_factor(small: np.ndarray, large: np.ndarray, factor: Cholesky) -> float:
     """Return a c, near the least, with ``small ⪯ c·large``. ``factor`` is of ``large``.
 

@@ -71,6 +71,11 @@ class Block:
             return replace(self, X=type(self.X)(entries, shape=self.X.shape))
         return replace(self, X=self.X**2)
 
+    def longest(self, scales: np.ndarray) -> float:
+        """Return the greatest ``Σ x² / scales`` of any row of positive weight."""
+        lengths = self.squared().outputs(1 / scales[None])[:, 0]
+        return lengths.max(where=self.weight > 0, initial=0)
+
     def holders(self) -> np.ndarray:
         """Count, for each feature, the rows of positive weight in which it is not 0."""
         if isinstance(self.X, np.ndarray) and len(self.X) == 1:

@@ -48,9 +48,7 @@ class NewtonCache(NamedTuple):
 
 
 def _gram_terms(scales: np.ndarray, block: Block) -> tuple:
-    lengths = block.squared().outputs(1 / scales[None])[:, 0]
-    longest = lengths.max(where=block.weight > 0, initial=0)
-    return block.gram(block.weight), block.weight.sum(), longest
+    return block.gram(block.weight), block.weight.sum(), block.longest(scales)
 
 
 def _sum_gram(problem: Problem, frame: Frame) -> tuple[np.ndarray, float, Leverage]:

@@ -73,8 +73,7 @@ def _square_terms(block: Block) -> tuple:
 
 
 def _longest(scales: np.ndarray, block: Block) -> tuple:
-    lengths = block.squared().outputs(1 / scales[None])[:, 0]
-    return (lengths.max(where=block.weight > 0, initial=0),)
+    return (block.longest(scales),)
 
 
 def _squares(problem: Problem, old: Squares | None, leaving: Chunk | None) -> Squares:
