@@ -37,15 +37,8 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from ._compat import SETTINGS
 from ._digest import model_digest
 from ._random import generator, seed_from
-from ._rows import (
-    Request,
-    Rows,
-    Tally,
-    check_aligned,
-    check_mask_order,
-    has_row_order,
-    restore,
-)
+from ._rows import Request, Rows, check_aligned, restore
+from ._state import shallow_copy
 from ._version import __version__
 from .certificate import Certificate
 from .certificate import _Guarantee as Guarantee
@@ -71,8 +64,6 @@ class BaseUnlearner(BaseEstimator):
     _cache: Any
     # Counts releases, so that each draws other noise from one seed.
     _release: int
-    # What `has_row_order` said of the fitted frame, to check masks against.
-    _row_order: bool | None
     # Whether a pipeline holds the raw rows, and so must be the one to delete them.
     _is_step = False
 
@@ -183,6 +174,10 @@ class BaseUnlearner(BaseEstimator):
         """Return a copy without whatever else a saved model must not hold."""
         return self
 
+    def _possible_swap(self) -> Guarantee | None:
+        """Return the terms of a core swap, if fewer features would have led to one."""
+        return None
+
     def _digest(self) -> str:
         return model_digest(self)
 
@@ -213,14 +208,11 @@ class BaseUnlearner(BaseEstimator):
             }
             draft._seed = seed_from(params.get("random_state"))
             draft._fit_params = self._snapshot(params)
-            draft._row_order = has_row_order(X)
             draft._release = 0
             draft._cache = None
             draft.history_ = []
             guarantee = draft._learn(X, *args, **kwargs)
-            if isinstance(draft._rows, Tally):
-                # Whether a frame's index has a gap would tell that someone is absent.
-                draft._row_order = None
+            draft._rows.note_index(X)
             draft._certify(guarantee, 0, None, created)
             self._commit(draft)
         return self
@@ -278,7 +270,6 @@ class BaseUnlearner(BaseEstimator):
         if errors not in ("raise", "ignore"):
             raise ValueError(f"errors must be 'raise' or 'ignore', got {errors!r}.")
         request_id = _check_request_id(request_id)
-        check_mask_order(idx, self._row_order, self._rows.n_total)
         request = self._rows.resolve(idx, ids, skip_unknown=errors == "ignore")
         return request and self._draft_without(request, request_id, **extra)
 
@@ -339,17 +330,30 @@ class BaseUnlearner(BaseEstimator):
             "created": created,
             "version": __version__,
         }
-        was_exact = self.history_ and self.history_[-1].kind == "exact"
-        if was_exact and guarantee.kind == "pure":
-            # A class or a column left, and with fewer weights the swap pays. The
-            # earlier releases meet the new terms too, and must not show that.
-            self.history_ = [
-                Certificate._of(vars(old) | terms) for old in self.history_
-            ]
+        if self.history_ and self.history_[-1].kind == "exact":
+            self._blur_history(guarantee)
         if self.history_:
             # With an old digest, refitting on candidate rows finds the deleted one.
             self._amend(model_digest=None)
         self.history_ = [*self.history_, Certificate._of(terms | record)]
+
+    def _blur_history(self, latest: Guarantee) -> None:
+        """Weaken earlier certificates whose kind could tell of the deleted rows.
+
+        Whether the swap pays depends on the number of weights, and so on the classes
+        and columns that the rows then had. An exact release meets its terms too.
+        """
+        weaker = latest if latest.kind == "pure" else self._possible_swap()
+        if weaker is None:
+            return
+        terms = {n: vars(weaker)[n] for n in ("kind", "mechanism")}
+        terms["epsilon"] = float(weaker.epsilon)
+        if self._is_seeded():
+            terms |= {"seeded": True, "covers": "weights"}
+        self.history_ = [
+            Certificate._of(vars(old) | terms) if old.kind == "exact" else old
+            for old in self.history_
+        ]
 
     def _amend(self, **changes: Any) -> None:
         """Change fields of the latest certificate."""
@@ -388,17 +392,11 @@ class BaseUnlearner(BaseEstimator):
             )
         state = dict(state)
         del state["_format"]
+        state.pop("_row_order", None)
         if "history_" in state:
             state["history_"] = list(map(Certificate._from_record, state["history_"]))
             state["_rows"] = restore(state["_rows"])
         self.__dict__.update(_off_disk(state))
-
-
-def shallow_copy(estimator: Any) -> Any:
-    """Copy an object's attributes by reference, without saving and loading it."""
-    draft = object.__new__(type(estimator))
-    draft.__dict__ = vars(estimator).copy()
-    return draft
 
 
 def _is_state(name: str) -> bool:

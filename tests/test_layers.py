@@ -8,7 +8,7 @@ from pathlib import Path
 import skunlearn
 
 LAYERS = [
-    {"exceptions", "_compat", "_random", "_version"},
+    {"exceptions", "_compat", "_random", "_state", "_version"},
     {"mechanisms", "accounting", "constraints", "_rows", "_digest"},
     {"certificate", "theory", "_models"},
     {"_solvers"},

@@ -17,6 +17,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from .._compat import StrOptions
 from .._digest import attributes
 from .._rows import narrow
+from .._state import on_one_state
 from .losses import predicted_codes, probabilities
 from .network import ACTIVATIONS, Network
 from .protocol import Model
@@ -166,6 +167,7 @@ class NetworkMixin:
         )
 
     @available_if(lambda self: self.module is not None)
+    @on_one_state
     def to_module(self) -> Any:
         """Return the trained PyTorch module, if ``module`` was given.
 
@@ -248,6 +250,7 @@ class NetworkClassifierMixin(NetworkMixin):
 
     classes_: np.ndarray
 
+    @on_one_state
     def decision_function(self, X: Any) -> np.ndarray:
         """Return the logits.
 
@@ -264,6 +267,7 @@ class NetworkClassifierMixin(NetworkMixin):
         logits = self._outputs(X)
         return logits[:, 0] if logits.shape[1] == 1 else logits
 
+    @on_one_state
     def predict_proba(self, X: Any) -> np.ndarray:
         """Return the probability of each class.
 
@@ -279,6 +283,7 @@ class NetworkClassifierMixin(NetworkMixin):
         """
         return probabilities(self._outputs(X))
 
+    @on_one_state
     def predict(self, X: Any) -> np.ndarray:
         """Return the most likely class.
 
@@ -323,6 +328,7 @@ class NetworkRegressorMixin(NetworkMixin):
     target_center_: float
     target_scale_: float
 
+    @on_one_state
     def predict(self, X: Any) -> np.ndarray:
         """Predict the targets.
 

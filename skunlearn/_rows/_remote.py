@@ -89,6 +89,10 @@ class RemoteRows(Rows):
             rows.labels = narrow(np.unique(np.concatenate([*filter(len, targets)])))
         return rows
 
+    def note_index(self, X: Any) -> None:
+        if _dask.is_sorted_by_position(X, self.n_total):
+            self._row_order = True
+
     def attached(self, X: Any, y: Any, sample_weight: Any) -> Rows:
         """Return a store that reads other collections, which hold the same rows."""
         if self.has_weights and sample_weight is None:

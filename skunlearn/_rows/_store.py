@@ -16,7 +16,14 @@ from .._compat import _num_samples
 from ._columns import ArrayColumn, Column, SparseColumn
 from ._frames import FrameColumn, is_frame
 from ._ids import Ids, parse_ids
-from ._request import Request, check_aligned, first_few, parse_positions
+from ._request import (
+    Request,
+    check_aligned,
+    check_mask_order,
+    first_few,
+    has_row_order,
+    parse_positions,
+)
 from ._sums import LocalSums
 
 _NO_ROWS = np.empty(0, dtype=np.int64)
@@ -69,6 +76,8 @@ def _living(positions: np.ndarray, alive: np.ndarray, skip: bool) -> np.ndarray:
 class Rows:
     """Named columns of per-row data, which are copied, and optionally ids."""
 
+    _row_order: bool | None = None
+
     def __init__(self, columns: Mapping[str, Any], sample_ids: Any = None) -> None:
         given = {name: data for name, data in columns.items() if data is not None}
         lengths = {name: _num_samples(data) for name, data in given.items()}
@@ -87,6 +96,10 @@ class Rows:
         view = object.__new__(type(self))
         view.__dict__ = vars(self) | changes
         return view
+
+    def note_index(self, X: Any) -> None:
+        """Remember the order of the fitted frame, to check masks against."""
+        self._row_order = has_row_order(X)
 
     def __contains__(self, name: str) -> bool:
         return name in self._columns
@@ -155,6 +168,7 @@ class Rows:
     def resolve(self, idx: Any, ids: Any, skip_unknown: bool) -> Request | None:
         """Check a request, and return None if it leaves nothing to do."""
         if ids is None:
+            check_mask_order(idx, self._row_order, self.n_total)
             positions = parse_positions(idx, self.n_total)
             positions = _living(positions, self._alive[positions], skip_unknown)
         elif self._ids is None:
@@ -234,6 +248,9 @@ class Tally:
         self.n_total = int(n_total)
         self.n_retained = self.n_total - len(deleted) if is_counted else None
         self._deleted = deleted
+
+    def note_index(self, X: Any) -> None:
+        """Keep nothing: whether an index has a gap tells that someone is absent."""
 
     def resolve(self, idx: Any, ids: Any, skip_unknown: bool) -> Request | None:
         if ids is not None:

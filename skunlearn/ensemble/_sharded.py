@@ -21,6 +21,7 @@ from sklearn.utils.validation import check_is_fitted, column_or_1d
 from .._compat import Interval
 from .._digest import attributes, model_digest
 from .._rows import Request, narrow
+from .._state import on_one_state
 from ..base import Guarantee
 from ._base import INDEPENDENT_REQUESTS, BaseRefitter, for_serving
 
@@ -102,6 +103,7 @@ class ShardedUnlearner(BaseRefitter):
         self.min_shard_size = min_shard_size
         self.n_jobs = n_jobs
 
+    @on_one_state
     def predict(self, X: Any) -> np.ndarray:
         """Return the most probable class, or the mean of the shards' predictions.
 
@@ -121,6 +123,7 @@ class ShardedUnlearner(BaseRefitter):
         return np.mean([model.predict(X) for model in models], axis=0)
 
     @available_if(lambda self: is_classifier(self.estimator))
+    @on_one_state
     def predict_proba(self, X: Any) -> np.ndarray:
         """Return the shards' mean probabilities, or their votes if they have none.
 

@@ -16,8 +16,10 @@ from .._random import RANDOM_STATE_CONSTRAINT
 from .._rows import Request, Rows
 from .._solvers.linear.design import MAX_DENSE_PARAMETERS, Design, Reading
 from .._solvers.linear.frame import Optimum
-from ..base import BaseUnlearner, Guarantee, shallow_copy
+from .._state import shallow_copy
+from ..base import BaseUnlearner, Guarantee
 from ..mechanisms._core_swap import swap_offset
+from ._swap import swap_terms
 
 POSITIVE = [Interval(Real, 0, None, closed="neither")]
 COMMON_CONSTRAINTS = {
@@ -144,7 +146,7 @@ class LinearUnlearner(BaseUnlearner):
         The certificate is the same either way. It outlives later deletions, and must
         not tell what the rows were like before them.
         """
-        guarantee = Guarantee(kind="pure", mechanism="core swap", epsilon=self.epsilon)
+        guarantee = swap_terms(self.epsilon)
         if optimum.metric is None or not 0 < reach < math.inf:
             return optimum.release(), guarantee
         pull = np.zeros_like(optimum.weights)

@@ -21,6 +21,7 @@ from .._solvers.linear.design import MAX_DENSE_PARAMETERS
 from .._solvers.linear.logistic import Goal, Problem, Solution, loss_for
 from .._solvers.linear.newton import solve_narrow
 from .._solvers.linear.newton_cg import solve_wide
+from .._state import on_one_state
 from ..base import Guarantee
 from ._base import COMMON_CONSTRAINTS, POSITIVE, LinearUnlearner
 from ._dask import DaskSupport, lazy_on_dask
@@ -87,6 +88,7 @@ class LogisticUnlearner(
             X, y, sample_weight=sample_weight, sample_ids=sample_ids
         )
 
+    @on_one_state
     @lazy_on_dask
     def decision_function(self, X: Any) -> np.ndarray:
         """Return the logits.
@@ -104,6 +106,7 @@ class LogisticUnlearner(
         logits = self._outputs(X)
         return logits[:, 0] if logits.shape[1] == 1 else logits
 
+    @on_one_state
     @lazy_on_dask
     def predict(self, X: Any) -> np.ndarray:
         """Predict the labels.
@@ -121,6 +124,7 @@ class LogisticUnlearner(
         best = self._class_logits(X).argmax(axis=1)
         return self.classes_[best]
 
+    @on_one_state
     @lazy_on_dask
     def predict_proba(self, X: Any) -> np.ndarray:
         """Estimate each class's probability.
@@ -137,6 +141,7 @@ class LogisticUnlearner(
         """
         return softmax(self._class_logits(X), axis=1)
 
+    @on_one_state
     @lazy_on_dask
     def predict_log_proba(self, X: Any) -> np.ndarray:
         """Estimate the logarithm of each class's probability.

@@ -13,7 +13,7 @@ from sklearn.metrics import accuracy_score, r2_score
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from .._rows import Request
-from .._rows._dask import blank_like, gather, is_dask, is_sorted_by_position, map_rows
+from .._rows._dask import blank_like, gather, is_dask, map_rows
 from .._rows._remote import RemoteRows
 from ..base import Guarantee
 from ._base import LinearUnlearner
@@ -113,10 +113,7 @@ class DaskSupport(LinearUnlearner):
         self, X: Any, y: Any, sample_weight: Any, sample_ids: Any, reset: bool = True
     ) -> RemoteRows:
         self._check_columns(X, y, reset)
-        rows = RemoteRows.of(X, y, sample_weight, sample_ids, is_classifier(self))
-        if reset and is_sorted_by_position(X, rows.n_total):
-            self._row_order = True  # so that a mask in another order is refused
-        return rows
+        return RemoteRows.of(X, y, sample_weight, sample_ids, is_classifier(self))
 
     def _forget(self, request: Request, *args: Any, **kwargs: Any) -> Guarantee:
         is_remote = isinstance(self._rows, RemoteRows)

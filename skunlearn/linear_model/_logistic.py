@@ -18,6 +18,7 @@ from ..mechanisms._additive import radial_laplace
 from ..mechanisms._core_swap import should_swap
 from ._base import POSITIVE, SWAP_CONSTRAINTS
 from ._classifier import LOGISTIC_CONSTRAINTS, LogisticUnlearner
+from ._swap import Swapping
 
 # A fit and a request share the distance that the noise hides.
 _FIT_SHARE = 0.01
@@ -147,7 +148,7 @@ class NewtonUnlearnLogistic(LogisticUnlearner):
         )
 
 
-class CoreSwapLogistic(LogisticUnlearner):
+class CoreSwapLogistic(LogisticUnlearner, Swapping):
     """Logistic regression that unlearns exactly, or by the core swap.
 
     Where ``epsilon`` is large against the number of weights, the core swap of

@@ -13,8 +13,10 @@ from .._compat import Interval, StrOptions, _check_sample_weight, _fit_context
 from .._digest import attributes
 from .._random import RANDOM_STATE_CONSTRAINT, RandomStateLike
 from .._rows import Request, Rows
-from ..base import BaseUnlearner, Guarantee
+from .._state import on_one_state
+from ..base import Guarantee
 from ..mechanisms._core_swap import should_swap, swap_offset
+from ._swap import Swapping, swap_terms
 
 _CHUNK_ROWS = 8192
 # A downdated sum is rebuilt before cancellation can cost it three digits.
@@ -55,7 +57,7 @@ class _Sums(NamedTuple):
         return _Sums(signed, absolute, n_nonzero, self.absolute_when_built)
 
 
-class CoreSwapMean(BaseUnlearner):
+class CoreSwapMean(Swapping):
     """The mean of some rows, from which rows can be deleted.
 
     This is the problem on which the core swap is optimal. Where ``epsilon`` is large
@@ -163,6 +165,7 @@ class CoreSwapMean(BaseUnlearner):
         """
         return self._fit_afresh(X, sample_weight=sample_weight, sample_ids=sample_ids)
 
+    @on_one_state
     def score(self, X: Any, y: Any = None) -> float:
         """Return minus the mean squared distance from some rows to ``location_``.
 
@@ -246,7 +249,7 @@ class CoreSwapMean(BaseUnlearner):
         self.location_ = mean + swap_offset(
             pull, self.epsilon, self._reach(weight), self._generator()
         )
-        return Guarantee(kind="pure", mechanism="core swap", epsilon=self.epsilon)
+        return swap_terms(self.epsilon)
 
     def _predictive_state(self) -> dict[str, Any]:
         return attributes(self, ("location_", "feature_names_in_"))

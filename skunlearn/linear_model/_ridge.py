@@ -23,10 +23,12 @@ from .._solvers.linear.design import MAX_DENSE_PARAMETERS
 from .._solvers.linear.frame import Optimum
 from .._solvers.linear.ledger import Ledger
 from .._solvers.linear.ridge import solve_ridge
+from .._state import on_one_state
 from ..base import Guarantee, _now
 from ..mechanisms._core_swap import should_swap
 from ._base import COMMON_CONSTRAINTS, SWAP_CONSTRAINTS, LinearUnlearner
 from ._dask import DaskSupport, lazy_on_dask
+from ._swap import Swapping
 
 _EXACT = Guarantee(kind="exact", mechanism="exact ridge solution")
 
@@ -37,7 +39,9 @@ def _keeps_no_rows(model: CoreSwapRidge) -> bool:
     return True
 
 
-class CoreSwapRidge(MultiOutputMixin, DaskSupport, RegressorMixin, LinearUnlearner):
+class CoreSwapRidge(
+    MultiOutputMixin, DaskSupport, RegressorMixin, LinearUnlearner, Swapping
+):
     """Ridge regression that can unlearn rows.
 
     By default, the weights after a request are those of
@@ -247,6 +251,7 @@ class CoreSwapRidge(MultiOutputMixin, DaskSupport, RegressorMixin, LinearUnlearn
                 self._commit(draft)
         return self
 
+    @on_one_state
     @lazy_on_dask
     def predict(self, X: Any) -> np.ndarray:
         """Predict the targets.

@@ -25,7 +25,8 @@ from sklearn.utils.metaestimators import available_if
 from .._compat import SETTINGS, _fit_context, has_callbacks
 from .._digest import chain, model_digest
 from .._rows import Request, Tally
-from ..base import BaseUnlearner, Guarantee, shallow_copy
+from .._state import shallow_copy
+from ..base import BaseUnlearner, Guarantee
 from . import _explain
 from ._coverage import extend, has_seeded_step, warn_of
 from ._export import export

@@ -9,7 +9,7 @@ from scipy import sparse
 
 from .._rows._sums import slices
 from .._solvers.linear.algebra import HARMLESS_LOSS
-from ..base import shallow_copy
+from .._state import shallow_copy
 from ..linear_model._base import Rescaling
 from ._trackers import changed
 

@@ -12,7 +12,7 @@ from sklearn.utils import check_array
 
 from .._compat import imputer_input, infrequent_places
 from .._rows import narrow
-from ..base import shallow_copy
+from .._state import shallow_copy
 
 # Distinct values followed on each side of a median. Past them, the step is refitted.
 _MEDIAN_WINDOW = 512

@@ -11,7 +11,8 @@ from sklearn.compose import ColumnTransformer
 from sklearn.pipeline import FeatureUnion, Pipeline
 
 from .._compat import _safe_indexing, input_columns
-from ..base import BaseUnlearner, shallow_copy
+from .._state import shallow_copy
+from ..base import BaseUnlearner
 
 # By exact class, since a subclass may learn something of its own.
 _PARTS = {

@@ -17,6 +17,7 @@ from .._compat import Interval, StrOptions, _fit_context
 from .._random import RANDOM_STATE_CONSTRAINT
 from .._rows import Request, Tally
 from .._rows._request import first_few
+from .._state import on_one_state
 from ..accounting import NoiseRecord, calibrate_noise
 from ..base import BaseUnlearner, Guarantee, Self
 from ._common import (
@@ -138,6 +139,7 @@ class PrivateScaler(OneToOneFeatureMixin, TransformerMixin, BaseUnlearner):
         """
         return self._fit_afresh(X, sample_ids=sample_ids)
 
+    @on_one_state
     def transform(self, X: Any) -> Any:
         """Centre and scale each feature.
 
@@ -161,6 +163,7 @@ class PrivateScaler(OneToOneFeatureMixin, TransformerMixin, BaseUnlearner):
         np.clip(values, -largest, largest, out=values)
         return X
 
+    @on_one_state
     def inverse_transform(self, X: Any) -> Any:
         """Return standardised features to their own units.
 

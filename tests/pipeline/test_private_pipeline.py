@@ -70,7 +70,7 @@ def test_a_gap_in_the_index_is_not_saved():
     models = [
         make_pipeline(classifier()).fit(frame.drop(row), y[1:]) for row in (5, 2999)
     ]
-    assert [model.__getstate__()["_row_order"] for model in models] == [None, None]
+    assert not any("_row_order" in model.__getstate__() for model in models)
 
 
 def test_a_stock_pipeline_gets_the_same_total():
