@@ -16,6 +16,7 @@ from sklearn.utils._param_validation import (
     StrOptions,
     validate_params,
 )
+from sklearn.utils._set_output import _get_output_config
 from sklearn.utils.validation import (
     _check_method_params,
     _check_sample_weight,
@@ -32,6 +33,7 @@ except ImportError:  # scikit-learn before 1.9
 
 
 __all__ = [
+    "CALLBACKS",
     "SCORING_MODULES",
     "SETTINGS",
     "ZERO_WEIGHTS_ALLOWED",
@@ -45,12 +47,13 @@ __all__ = [
     "_fit_context",
     "_num_samples",
     "_safe_indexing",
+    "alias_of",
+    "gives_frames",
     "has_callbacks",
     "imputer_input",
     "infrequent_places",
     "input_columns",
     "progress",
-    "set_remainder",
     "validate_params",
 ]
 
@@ -58,14 +61,8 @@ __all__ = [
 SCORING_MODULES = ("sklearn.metrics._scorer", "sklearn.model_selection._validation")
 
 # Private attributes in which scikit-learn keeps an estimator's set-up, not its fit.
-SETTINGS = frozenset(
-    {
-        "_metadata_request",
-        "_parent_callback_ctx",
-        "_skl_callbacks",
-        "_sklearn_output_config",
-    }
-)
+CALLBACKS = frozenset({"_parent_callback_ctx", "_skl_callbacks"})
+SETTINGS = CALLBACKS | {"_metadata_request", "_sklearn_output_config"}
 
 # The keyword with which ``_check_sample_weight`` accepts all zeros, where it needs one.
 ZERO_WEIGHTS_ALLOWED = dict.fromkeys(
@@ -73,6 +70,12 @@ ZERO_WEIGHTS_ALLOWED = dict.fromkeys(
     & set(inspect.signature(_check_sample_weight).parameters),
     True,
 )
+
+
+def alias_of(estimator: Any, parameter: str) -> Any:
+    """Return what ``set_fit_request`` last said of a parameter, or None."""
+    request = vars(estimator).get("_metadata_request")
+    return request and request.fit.requests.get(parameter)
 
 
 def has_callbacks(estimator: Any) -> bool:
@@ -85,11 +88,9 @@ def input_columns(transformer: Any, name: str) -> list[int]:
     return transformer._transformer_to_input_indices[name]
 
 
-def set_remainder(transformer: Any, remainder: Any) -> None:
-    """Replace the unfitted ``remainder`` of a fitted ColumnTransformer."""
-    name, _, columns = transformer._remainder
-    transformer.remainder = remainder
-    transformer._remainder = (name, remainder, columns)
+def gives_frames(transformer: Any) -> bool:
+    """Tell whether ``set_output``, or the global setting, asks for frames."""
+    return _get_output_config("transform", transformer)["dense"] != "default"
 
 
 def imputer_input(imputer: Any, X: Any) -> Any:

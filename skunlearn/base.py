@@ -35,9 +35,11 @@ from sklearn.base import BaseEstimator, clone
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from ._compat import SETTINGS
-from ._digest import model_digest
+from ._digest import DIGEST_VERSION, model_digest
+from ._nested import for_serving
 from ._random import generator, seed_from
 from ._rows import Request, Rows, check_aligned, restore
+from ._saving import boolean_keys, mend_boolean_keys, new_parameters, off_disk
 from ._state import shallow_copy
 from ._version import __version__
 from .certificate import Certificate
@@ -47,7 +49,7 @@ __all__: list[str] = []
 
 Self = TypeVar("Self", bound="BaseUnlearner")
 
-_FORMAT = 1
+_FORMAT = 2
 _MAX_REQUEST_ID_LENGTH = 10_000
 
 # Kept apart from the estimators, since a lock cannot be copied or saved.
@@ -128,7 +130,9 @@ class BaseUnlearner(BaseEstimator):
         """
         with self._lock():
             self._check_fitted()
-            return self._as_fitted()._export()
+            exported = for_serving(self)
+            self._check_export(exported)
+        return exported
 
     def purge(self: Self) -> Self:
         """Drop the caches in memory, which can tell something of deleted rows.
@@ -166,6 +170,20 @@ class BaseUnlearner(BaseEstimator):
 
     def _export(self) -> Any:
         raise NotImplementedError
+
+    def _check_export(self, exported: Any) -> None:
+        """Warn or raise if the export needs training rows to work."""
+
+    def _template(self) -> Any:
+        """Return what an export has in the place of this estimator, if it is unfitted."""
+        if vars(self).get("random_state") is None:
+            return self
+        unseeded = shallow_copy(self)
+        unseeded.random_state = None
+        return unseeded
+
+    def _migrate(self, saved_format: int) -> None:
+        """Bring a fitted state that was saved in an older format up to date."""
 
     def _recompute(self) -> None:
         """Clear rounding traces of deleted rows from exact weights, in ``purge``."""
@@ -220,6 +238,10 @@ class BaseUnlearner(BaseEstimator):
     def _generator(self, purpose: str = "noise") -> np.random.Generator:
         """Return this release's random stream. Ask once for each purpose."""
         return generator(self._seed, f"{type(self).__name__} {purpose}", self._release)
+
+    def _stream(self) -> tuple[str, int] | None:
+        """Return what two fitted estimators have in common if they share their noise."""
+        return None if self._seed is None else (type(self).__name__, self._seed)
 
     # The path itself
 
@@ -304,10 +326,17 @@ class BaseUnlearner(BaseEstimator):
         draft._cache = None
         draft._recompute()
         draft._cache = None
-        if self._digest() == self.certificate_.model_digest:  # not if edited by hand
-            draft._amend(model_digest=draft._digest())
+        if self._is_intact():
+            draft._amend(model_digest=draft._digest(), digest_version=DIGEST_VERSION)
         draft._take_params_from(self)
         return draft
+
+    def _is_intact(self) -> bool:
+        """Tell whether the model is as it was certified, and not edited since."""
+        latest = self.certificate_
+        if latest.digest_version != DIGEST_VERSION:
+            return latest.matches(self)
+        return self._digest() == latest.model_digest
 
     def _certify(
         self, guarantee: Guarantee, n_removed: int | None, request_id: Any, created: str
@@ -327,6 +356,7 @@ class BaseUnlearner(BaseEstimator):
             "n_retained": n_retained,
             "request_id": request_id,
             "model_digest": self._digest(),
+            "digest_version": DIGEST_VERSION,
             "created": created,
             "version": __version__,
         }
@@ -377,6 +407,7 @@ class BaseUnlearner(BaseEstimator):
     def __getstate__(self) -> dict[str, Any]:
         with self._lock():
             state: dict[str, Any] = dict(vars(self._as_saved()), _format=_FORMAT)
+            state["_boolean_keys"] = boolean_keys(self)
             if "history_" in state:
                 state["history_"] = [entry.__getstate__() for entry in self.history_]
                 state["_rows"] = state["_rows"].saved()
@@ -391,12 +422,17 @@ class BaseUnlearner(BaseEstimator):
                 "Upgrade skunlearn."
             )
         state = dict(state)
-        del state["_format"]
-        state.pop("_row_order", None)
-        if "history_" in state:
+        saved_format, keys = state.pop("_format"), state.pop("_boolean_keys", [])
+        added = new_parameters(type(self), state)
+        if is_fitted := "history_" in state:
             state["history_"] = list(map(Certificate._from_record, state["history_"]))
             state["_rows"] = restore(state["_rows"])
-        self.__dict__.update(_off_disk(state))
+            state["_fit_params"] = state["_fit_params"] | self._snapshot(added)
+            state.pop("_row_order", None)
+        self.__dict__.update(off_disk(state), **added)
+        mend_boolean_keys(self, keys)
+        if is_fitted and saved_format < _FORMAT:
+            self._migrate(saved_format)
 
 
 def _is_state(name: str) -> bool:
@@ -418,14 +454,3 @@ def _check_request_id(request_id: Any) -> str | int | None:
         f"request_id must be an integer or a string of at most "
         f"{_MAX_REQUEST_ID_LENGTH:,} characters, got {request_id!r:.60}."
     )
-
-
-def _off_disk(value: Any) -> Any:
-    """Copy memory maps, since the next save may overwrite their file."""
-    if isinstance(value, np.memmap):
-        return np.array(value)
-    if type(value) is dict:
-        return {key: _off_disk(item) for key, item in value.items()}
-    if type(value) in (list, tuple):
-        return type(value)(map(_off_disk, value))
-    return value

@@ -9,12 +9,14 @@ from dataclasses import asdict, dataclass, fields
 from numbers import Integral
 from typing import Any, Literal
 
-from ._digest import model_digest
+from ._digest import DIGEST_VERSION, digest_in
 from .accounting import NoiseRecord, epsilon_spent
 
 __all__ = ["Certificate"]
 
-_FORMAT = 1
+_FORMAT = 2
+# What each format added, with the value that it has in older certificates.
+_ADDED_IN: dict[int, dict[str, Any]] = {2: {"digest_version": 1}}
 _MAX_JSON_LENGTH = 1_000_000
 
 
@@ -77,6 +79,9 @@ class Certificate(_Guarantee):
     model_digest : str or None
         SHA-256 of all that ``predict`` depends on. A request erases it from the
         earlier certificates in ``history_``, since it could identify a deleted row.
+    digest_version : int
+        Which way of hashing a model gave ``model_digest``. Every release knows all
+        the earlier ways.
     created : str
         The time in UTC, in ISO 8601.
     version : str
@@ -101,6 +106,7 @@ class Certificate(_Guarantee):
     model_digest: str | None
     created: str
     version: str
+    digest_version: int = 1
 
     def matches(self, model: Any) -> bool:
         """Tell whether this certificate was issued for a model's present weights.
@@ -115,7 +121,7 @@ class Certificate(_Guarantee):
         bool
             False for any other model, and once the digest has been erased.
         """
-        return self.model_digest == model_digest(model)
+        return self.model_digest == digest_in(self.digest_version, model)
 
     def for_group(self, m: int) -> float:
         """Return the epsilon of ``m`` units together, at the same delta.
@@ -277,6 +283,7 @@ _VALID = {
     "request_id": lambda v: v is None or type(v) in (str, int),
     "seeded": lambda v: isinstance(v, bool),
     "model_digest": lambda v: v is None or (isinstance(v, str) and len(v) == 64),
+    "digest_version": lambda v: type(v) is int and 1 <= v <= DIGEST_VERSION,
     "created": lambda v: isinstance(v, str),
     "version": lambda v: isinstance(v, str),
 }
@@ -293,6 +300,9 @@ def _read_fields(record: Any) -> dict[str, Any]:
         )
     if record["format"] < 1:
         raise ValueError("Not a certificate: formats start at 1.")
+    for format_, added in _ADDED_IN.items():
+        if record["format"] < format_:
+            record = record | added
     if odd := sorted(record.keys() ^ {"format", *_VALID}):
         raise ValueError(f"Not a certificate: missing or unknown fields {odd!s:.200}.")
     for name, is_valid in _VALID.items():

@@ -1,5 +1,8 @@
 """Warnings raised by skunlearn."""
 
+import warnings
+from collections.abc import Iterable
+
 __all__ = ["PartialUnlearningWarning"]
 
 
@@ -16,3 +19,10 @@ class PartialUnlearningWarning(UserWarning):
     >>> with warnings.catch_warnings():
     ...     warnings.simplefilter("error", PartialUnlearningWarning)
     """
+
+
+def warn_of_partial(not_covered: Iterable[str], advice: str = "") -> None:
+    """Warn of the entries of a certificate's ``not_covered``, if there are any."""
+    if named := " ".join(not_covered):
+        message = f"These still depend on the deleted rows: {named} {advice}"
+        warnings.warn(message.strip(), PartialUnlearningWarning, stacklevel=3)

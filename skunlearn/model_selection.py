@@ -257,6 +257,8 @@ def _steps(model: Any, fitted: bool) -> Iterator[Any]:
     """Yield the estimators inside any nesting of pipelines and unions."""
     if isinstance(model, Pipeline):
         parts = [step for _, step in model.steps]
+    elif isinstance(model, stock.FixedThresholdClassifier):  # it learns nothing itself
+        parts = [model.estimator_ if fitted else model.estimator]
     elif isinstance(model, FeatureUnion):
         parts = [step for _, step in model.transformer_list]
     elif isinstance(model, ColumnTransformer):

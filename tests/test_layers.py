@@ -9,8 +9,9 @@ import skunlearn
 
 LAYERS = [
     {"exceptions", "_compat", "_random", "_state", "_version"},
-    {"mechanisms", "accounting", "constraints", "_rows", "_digest"},
-    {"certificate", "theory", "_models"},
+    {"_nested"},
+    {"mechanisms", "accounting", "constraints", "_rows", "_digest", "_saving"},
+    {"certificate", "theory", "_models", "_refit"},
     {"_solvers"},
     {"base"},
     {"linear_model", "sgd", "private", "ensemble"},

@@ -182,9 +182,7 @@ class NetworkMixin:
     def _predictive_state(self) -> Any:
         if "widths" in self._architecture:
             return self._plain_estimator()
-        factory = getattr(self.module, "func", self.module)
-        name = getattr(factory, "__qualname__", type(factory).__qualname__)
-        return [name, attributes(self, _MODULE_ATTRIBUTES)]
+        return [self.module, attributes(self, _MODULE_ATTRIBUTES)]
 
     def _export(self) -> Any:
         """Return a stock estimator or, for a module, this one with weights alone."""

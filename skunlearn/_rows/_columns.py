@@ -28,18 +28,23 @@ class Column(Protocol):
         """Copy some rows into plain data that tells nothing of the others."""
 
 
+_IMMUTABLE = {str, int, float, bool, type(None)}
+
+
 def _copy_objects(values: Any) -> np.ndarray:
-    """Copy values, and hold equal strings as one object.
+    """Copy values, and hold equal strings as one new object.
 
     A pickle shows which objects are shared. Otherwise an encoder's category would be
     its first holder's own string, and show when that row had been deleted.
     """
     seen: dict[str, str] = {}
-    owned = (
-        seen.setdefault(value, value) if type(value) is str else copy.deepcopy(value)
-        for value in values
-    )
-    return np.fromiter(owned, dtype=object, count=len(values))
+
+    def owned(value: Any) -> Any:
+        if type(value) is not str:
+            return copy.deepcopy(value)
+        return seen.get(value) or seen.setdefault(value, (value + " ")[:-1])
+
+    return np.fromiter(map(owned, values), dtype=object, count=len(values))
 
 
 class ArrayColumn:
@@ -60,6 +65,10 @@ class ArrayColumn:
 
     def take(self, positions: np.ndarray) -> Any:
         rows = narrow(self.values[positions])
+        if rows.dtype == object and not _IMMUTABLE.issuperset(map(type, rows.flat)):
+            # A step may write into a dict or a list that it is given.
+            copies = np.fromiter(map(copy.deepcopy, rows.flat), object, rows.size)
+            rows = copies.reshape(rows.shape)
         return rows.tolist() if self.is_list else rows
 
     def erase(self, positions: np.ndarray) -> None:

@@ -6,8 +6,10 @@ rebuilt from the rows that are taken, since its list would outlive their holders
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Iterable
 from contextlib import suppress
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -73,8 +75,26 @@ def _from_pandas(series: Any) -> _Field:
         column = ArrayColumn(np.append(categories.to_numpy(), blank)[codes])
     else:
         column = _pandas_objects(series)
-    order = "ordered" if dtype.ordered else "unordered"
-    return _Field(name, order, column, ArrayColumn.of(codes))
+    if dtype.ordered:
+        return _Field(name, "ordered", column, ArrayColumn.of(codes))
+    # Their order may be that in which they first appeared, and so tell of a row.
+    keys = list(map(_sort_key, categories))
+    ranks = np.argsort(sorted(range(len(keys)), key=keys.__getitem__))
+    ranks = np.append(ranks, -1).astype(codes.dtype)
+    return _Field(name, "unordered", column, ArrayColumn(ranks[codes]))
+
+
+def _sort_key(category: Any) -> tuple[Any, ...]:
+    """Order any two categories, whatever others there are."""
+    if isinstance(category, Real):
+        return "", category
+    if hasattr(category, "left") and hasattr(category, "closed"):  # an interval
+        return "Interval", category
+    return (
+        ("str", category)
+        if isinstance(category, str)
+        else (type(category).__name__, str(category))
+    )
 
 
 def _pandas_objects(series: Any) -> ArrayColumn:
@@ -162,12 +182,18 @@ class FrameColumn:
     """A frame or a series."""
 
     def __init__(
-        self, library: str, is_series: bool, fields: list[_Field], n_levels: int = 0
+        self,
+        library: str,
+        is_series: bool,
+        fields: list[_Field],
+        n_levels: int = 0,
+        metadata: dict[str, Any] | None = None,
     ) -> None:
         self.library = library
         self.is_series = is_series
         self.fields = fields
         self.n_levels = n_levels  # of the index, which the first fields hold
+        self.metadata = metadata or {}  # a pandas frame's attrs, and its columns' names
 
     @classmethod
     def of(cls, frame: Any) -> FrameColumn:
@@ -177,7 +203,10 @@ class FrameColumn:
             levels = map(frame.index.get_level_values, range(frame.index.nlevels))
             columns = [level.to_series() for level in levels] + columns
             fields = list(map(_from_pandas, columns))
-            return cls("pandas", is_series, fields, frame.index.nlevels)
+            metadata = {"attrs": copy.deepcopy(frame.attrs)}
+            if not is_series:
+                metadata["names"] = list(frame.columns.names)
+            return cls("pandas", is_series, fields, frame.index.nlevels, metadata)
         columns = [frame] if is_series else frame.get_columns()
         return cls("polars", is_series, list(map(_from_polars, columns)))
 
@@ -198,6 +227,15 @@ class FrameColumn:
         frame.index = (
             pd.Index(levels[0]) if is_flat else pd.MultiIndex.from_arrays(levels)
         )
+        frame.attrs = copy.deepcopy(self.metadata.get("attrs", {}))
+        if not self.is_series and columns:
+            # concat would number a column whose name is None.
+            labels = [field.name for field in self.fields[self.n_levels :]]
+            names = self.metadata.get("names", [None] * frame.columns.nlevels)
+            if len(names) > 1:
+                frame.columns = pd.MultiIndex.from_tuples(labels, names=names)
+            else:
+                frame.columns = pd.Index(labels, name=names[0], tupleize_cols=False)
         return frame
 
     def erase(self, positions: np.ndarray) -> None:
@@ -212,6 +250,7 @@ class FrameColumn:
             "is_series": self.is_series,
             "fields": [_saved(field, positions, self.library) for field in self.fields],
             "n_levels": self.n_levels,
+            "metadata": self.metadata,
         }
 
     @classmethod
@@ -225,4 +264,10 @@ class FrameColumn:
             )
             for field in saved["fields"]
         ]
-        return cls(saved["type"], saved["is_series"], fields, saved["n_levels"])
+        return cls(
+            saved["type"],
+            saved["is_series"],
+            fields,
+            saved["n_levels"],
+            saved.get("metadata"),
+        )

@@ -10,7 +10,8 @@ def narrow(values: np.ndarray) -> np.ndarray:
     if values.dtype.kind not in "SU":
         return values
     width = int(np.char.str_len(values).max(initial=1))
-    return values.astype(f"{values.dtype.kind}{width}", copy=False)
+    # Always with a new dtype, since a pickle would show whether the old one had served.
+    return values.astype(f"{values.dtype.kind}{width}")
 
 
 def encode_labels(y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -4,13 +4,10 @@ from __future__ import annotations
 
 import copy
 import warnings
-from collections.abc import Iterator
 from typing import Any, TypeVar
 
-import numpy as np
 from sklearn import get_config
 from sklearn.base import MetaEstimatorMixin, clone
-from sklearn.frozen import FrozenEstimator
 from sklearn.utils import get_tags
 from sklearn.utils.metadata_routing import (
     MetadataRouter,
@@ -20,13 +17,21 @@ from sklearn.utils.metadata_routing import (
 from sklearn.utils.validation import validate_data
 
 from .._compat import HasMethods, _fit_context
-from .._rows import Rows, is_per_row
+from .._refit import FitCall, Survivors, check_can_clone
+from .._rows import Request
 from ..base import BaseUnlearner, Guarantee
-from ..exceptions import PartialUnlearningWarning
+from ..exceptions import warn_of_partial
 
 Self = TypeVar("Self", bound="BaseRefitter")
 
-INDEPENDENT_REQUESTS = "requests do not depend on the model or its predictions"
+_ROUTED = (
+    "fit",
+    "predict",
+    "predict_proba",
+    "predict_log_proba",
+    "decision_function",
+    "transform",
+)
 
 
 class BaseRefitter(MetaEstimatorMixin, BaseUnlearner):
@@ -35,6 +40,11 @@ class BaseRefitter(MetaEstimatorMixin, BaseUnlearner):
     _parameter_constraints: dict[str, list[Any]] = {"estimator": [HasMethods(["fit"])]}
 
     estimator: Any
+    # If not, some random choices outlast a request, with a seed or without.
+    _refits_whole = True
+    # The fields of a FitCall and of its Survivors, as plain data.
+    _call: dict[str, Any]
+    _survivors: dict[str, Any]
 
     @_fit_context(prefer_skip_nested_validation=False)
     def fit(
@@ -52,16 +62,18 @@ class BaseRefitter(MetaEstimatorMixin, BaseUnlearner):
             Strings or integers, for ``unlearn(ids=...)``. One id may own many rows.
         **params : dict
             Passed to each ``estimator.fit``. A value with one entry for each row,
-            such as ``sample_weight``, is deleted with its rows.
+            such as ``sample_weight``, is deleted with its rows. So are copies of
+            training rows within a value, such as ``eval_set``.
 
         Returns
         -------
         self : object
             The fitted estimator.
         """
-        if get_config()["enable_metadata_routing"]:
-            params = process_routing(self, "fit", **params).estimator.fit
-        return self._fit_afresh(X, y, sample_ids=sample_ids, **params)
+        check_can_clone(self)
+        return self._fit_afresh(
+            X, y, self._routed("fit", params), sample_ids=sample_ids
+        )
 
     def get_metadata_routing(self) -> MetadataRouter:
         """Return how metadata reaches this object and its estimator.
@@ -69,51 +81,69 @@ class BaseRefitter(MetaEstimatorMixin, BaseUnlearner):
         Returns
         -------
         routing : MetadataRouter
-            ``sample_ids`` stays here, and the rest goes to the estimator's ``fit``.
+            ``sample_ids`` stays here, and the rest goes to the estimator.
         """
-        to_fit = MethodMapping().add(caller="fit", callee="fit")
+        mapping = MethodMapping()
+        for method in _ROUTED:
+            mapping.add(caller=method, callee=method)
         router = MetadataRouter(owner=type(self).__name__).add_self_request(self)
-        return router.add(estimator=self.estimator, method_mapping=to_fit)
+        return router.add(estimator=self.estimator, method_mapping=mapping)
+
+    def _routed(self, method: str, params: dict[str, Any]) -> dict[str, Any]:
+        """Return a method's parameters under the names that the estimator has for them."""
+        if params and method in _ROUTED and get_config()["enable_metadata_routing"]:
+            return process_routing(self, method, **params).estimator[method]
+        return params
 
     def _keep(self, X: Any, y: Any, sample_ids: Any, params: dict[str, Any]) -> None:
         """Copy the rows, and note what the certificates must say of this estimator."""
-        if get_tags(self.estimator).input_tags.pairwise:
-            raise ValueError(
-                f"{type(self).__name__} cannot take a precomputed kernel or distance "
-                "matrix: a deleted row would remain as a column. Pass the features."
-            )
         validate_data(self, X, y, skip_check_array=True)
-        per_row = {k: v for k, v in params.items() if is_per_row(v, X)}
-        self._rows = Rows({"X": X, "y": y, **per_row}, sample_ids)
-        self._row_params = list(per_row)
-        self._other_params = {
-            name: copy.deepcopy(value)
-            for name, value in params.items()
-            if name not in per_row and value is not None
-        }
-        self._assumptions, self._not_covered = _caveats(self.estimator)
-        self._assumptions += [
-            f"the fit parameter {name!r} does not depend on the deleted rows"
-            for name in self._other_params
-        ]
+        call, self._rows = FitCall.of(self.estimator, X, y, sample_ids, params)
+        self._note(call, self.estimator, X)
 
-    def _fit_arguments(self, positions: np.ndarray) -> tuple[Any, Any, dict[str, Any]]:
-        """Return X, y and the fit parameters of some rows, as copies."""
-        take = self._rows.take
-        params = {name: take(name, positions) for name in self._row_params}
-        params |= copy.deepcopy(self._other_params)
-        return take("X", positions), take("y", positions), params
+    def _note(self, call: FitCall, estimator: Any, X: Any) -> None:
+        survivors = Survivors.of(estimator, "estimator", with_seeds=self._refits_whole)
+        survivors = survivors.plus(Survivors.of_fit(estimator, "estimator", call, X))
+        self._call, self._survivors = call._asdict(), survivors._asdict()
+
+    def _refit_after(self, request: Request) -> Guarantee:
+        """Refit what a request touches."""
+        raise NotImplementedError
+
+    def _forget(self, request: Request) -> Guarantee:
+        self._drop_copies()
+        try:
+            return self._refit_after(request)
+        except ValueError as error:
+            raise ValueError(
+                f"Nothing was deleted, since {type(self.estimator).__name__} cannot be "
+                f"fitted on the rows that would remain: {error}"
+            ) from error
+
+    def _drop_copies(self) -> None:
+        if self._call["copies"]:
+            self._call = FitCall(**self._call).on(self._rows.positions())._asdict()
 
     def _exact(self, mechanism: str, *assumptions: str) -> Guarantee:
-        if self._not_covered and self.history_:
-            message = f"Deleted rows may remain in: {'; '.join(self._not_covered)}."
-            warnings.warn(message, PartialUnlearningWarning, stacklevel=2)
-        return Guarantee(
-            kind="exact",
-            mechanism=mechanism,
-            assumptions=(*assumptions, *self._assumptions),
-            not_covered=tuple(self._not_covered),
-        )
+        survivors = Survivors(assumptions).plus(Survivors.restore(self._survivors))
+        if survivors.not_covered and self.history_:
+            warn_of_partial(survivors.not_covered)
+        return Guarantee(kind="exact", mechanism=mechanism, **survivors._asdict())
+
+    def _warn_of_rows(self, parts: list[str]) -> None:
+        if parts:
+            warnings.warn(
+                f"This export holds retained training rows, which {parts[0]} needs to "
+                "work. Guard it like the data, and replace it after every request.",
+                stacklevel=4,
+            )
+
+    def _migrate(self, saved_format: int) -> None:
+        state = self.__dict__
+        per_row = {name: name for name in state.pop("_row_params")}
+        call = FitCall.of_format_1(per_row, state.pop("_other_params"), {}, self._rows)
+        del state["_assumptions"], state["_not_covered"]
+        self._note(call, self._fit_params["estimator"], self._rows.retained("X"))
 
     def __getstate__(self) -> dict[str, Any]:
         # The caller's own object may have been fitted, on rows since deleted.
@@ -132,47 +162,3 @@ class BaseRefitter(MetaEstimatorMixin, BaseUnlearner):
         ):
             setattr(tags, name, copy.deepcopy(getattr(inner, name)))
         return tags
-
-
-def for_serving(estimator: Any) -> Any:
-    """Copy a fitted estimator, without its rows if it knows how to drop them."""
-    if isinstance(estimator, BaseUnlearner):
-        return estimator.export()
-    return copy.deepcopy(estimator)
-
-
-def settings_of(part: Any, name: str = "estimator") -> Iterator[tuple[str, Any]]:
-    """Name an estimator and all that it is set up with, a search's candidates too."""
-    yield name, part
-    if isinstance(part, FrozenEstimator | type):
-        return
-    if hasattr(part, "get_params"):
-        inner = part.get_params(deep=False)
-    elif isinstance(part, dict):
-        inner = part
-    elif hasattr(part, "get_n_splits"):
-        inner = {"random_state": getattr(part, "random_state", None)}
-    else:
-        inner = {}
-    for key, value in inner.items():
-        yield from settings_of(value, f"{name}__{key}")
-    if isinstance(part, list | tuple):
-        for value in part:
-            yield from settings_of(value, name)
-
-
-def is_set(setting: str, name: str, value: Any) -> bool:
-    """Tell whether an entry of `settings_of` gives that setting a value."""
-    is_value = value is not None and not isinstance(value, list | tuple)
-    return is_value and name.endswith(f"__{setting}")
-
-
-def _caveats(estimator: Any) -> tuple[list[str], list[str]]:
-    """List what a clone and a refit do not renew: to assume, and to leave uncovered."""
-    assumptions, not_covered = {}, {}
-    for name, part in settings_of(estimator):
-        if isinstance(part, FrozenEstimator):
-            assumptions[name] = f"what is frozen in {name} never saw the deleted rows"
-        elif is_set("memory", name, part):
-            not_covered[name] = f"the cache on disk of {name}"
-    return list(assumptions.values()), list(not_covered.values())

@@ -8,9 +8,12 @@ from typing import Any
 from sklearn.base import clone
 from sklearn.utils.metaestimators import available_if
 
+from .._nested import Categories, recoded
+from .._refit import FitCall, categories_for, parts_with_rows, splits_following
 from .._rows import Request
+from .._state import on_one_state
 from ..base import Guarantee
-from ._base import INDEPENDENT_REQUESTS, BaseRefitter, for_serving, is_set, settings_of
+from ._base import BaseRefitter
 
 
 def _estimator_has(method: str) -> Callable[[Any], bool]:
@@ -18,9 +21,9 @@ def _estimator_has(method: str) -> Callable[[Any], bool]:
 
 
 def _delegate(method: str) -> Any:
-    def call(self: RetrainUnlearner, X: Any) -> Any:
+    def call(self: RetrainUnlearner, X: Any, **params: Any) -> Any:
         self._check_fitted()
-        return getattr(self.estimator_, method)(X)
+        return getattr(self._export(), method)(X, **self._routed(method, params))
 
     call.__name__ = method
     call.__qualname__ = f"RetrainUnlearner.{method}"
@@ -30,13 +33,15 @@ def _delegate(method: str) -> Any:
         ----------
         X : array-like, sparse matrix, frame or list
             Rows like those given to ``fit``.
+        **params : dict
+            Passed on to the estimator.
 
         Returns
         -------
         result : array-like
             What ``estimator_.{method}`` returns.
         """
-    return available_if(_estimator_has(method))(call)
+    return available_if(_estimator_has(method))(on_one_state(call))
 
 
 class RetrainUnlearner(BaseRefitter):
@@ -53,8 +58,8 @@ class RetrainUnlearner(BaseRefitter):
     Attributes
     ----------
     estimator_ : estimator
-        The clone that is fitted on the retained rows. ``export()`` copies it. One that
-        predicts from its rows, such as nearest neighbours, keeps the retained ones.
+        The clone that is fitted on the retained rows. ``export()`` copies it, and warns
+        if it predicts from its rows, as nearest neighbours do.
     classes_ : ndarray
         The labels, for a classifier.
     history_ : list of Certificate
@@ -81,6 +86,8 @@ class RetrainUnlearner(BaseRefitter):
     ('exact', DecisionTreeClassifier())
     """
 
+    _categories: Categories
+
     def __init__(self, estimator: Any) -> None:
         self.estimator = estimator
 
@@ -92,7 +99,10 @@ class RetrainUnlearner(BaseRefitter):
     transform = _delegate("transform")
 
     @available_if(_estimator_has("score"))
-    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
+    @on_one_state
+    def score(
+        self, X: Any, y: Any = None, sample_weight: Any = None, **params: Any
+    ) -> float:
         """Call ``score`` on the fitted estimator.
 
         Parameters
@@ -103,6 +113,8 @@ class RetrainUnlearner(BaseRefitter):
             Their targets.
         sample_weight : array-like of shape (n_samples,), default=None
             Their weights.
+        **params : dict
+            Passed on to the estimator.
 
         Returns
         -------
@@ -110,8 +122,9 @@ class RetrainUnlearner(BaseRefitter):
             What ``estimator_.score`` returns.
         """
         self._check_fitted()
-        params = {} if sample_weight is None else {"sample_weight": sample_weight}
-        return self.estimator_.score(X, y, **params)
+        if sample_weight is not None:
+            params["sample_weight"] = sample_weight
+        return self._export().score(X, y, **params)
 
     @property
     def classes_(self) -> Any:
@@ -119,31 +132,41 @@ class RetrainUnlearner(BaseRefitter):
         self._check_fitted()
         return self.estimator_.classes_
 
-    def _learn(self, X: Any, y: Any, sample_ids: Any, **params: Any) -> Guarantee:
+    def _learn(
+        self, X: Any, y: Any, params: dict[str, Any], sample_ids: Any
+    ) -> Guarantee:
         self._keep(X, y, sample_ids, params)
         return self._refit()
 
-    def _forget(self, request: Request) -> Guarantee:
-        try:
-            return self._refit()
-        except ValueError as error:
-            raise ValueError(
-                f"Nothing was deleted, since {type(self.estimator).__name__} cannot be "
-                f"fitted on the rows that would remain: {error}"
-            ) from error
+    def _refit_after(self, request: Request) -> Guarantee:
+        return self._refit()
 
     def _refit(self) -> Guarantee:
-        X, y, params = self._fit_arguments(self._rows.positions())
-        self.estimator_ = clone(self.estimator)
-        self.estimator_.fit(X, y, **params)
-        # A request could be steered by a seed that every refit shares.
-        reuses_seed = any(
-            is_set("random_state", *entry) for entry in settings_of(self.estimator)
-        )
-        return self._exact("retraining", *[INDEPENDENT_REQUESTS] * reuses_seed)
+        call, rows = FitCall(**self._call), self._rows
+        model, positions = clone(self.estimator), rows.positions()
+        X, y, params = call.arguments(rows, positions)
+        with call.settings():
+            with splits_following(model, positions, rows.n_total):
+                model.fit(X, y, **params)
+            self._categories = categories_for(model, rows, positions)
+        self.estimator_ = model
+        return self._exact("retraining")
 
     def _predictive_state(self) -> Any:
-        return self.estimator_
+        return self._export()
 
     def _export(self) -> Any:
-        return for_serving(self.estimator_)
+        return recoded(self.estimator_, self._categories)
+
+    def _template(self) -> Any:
+        return self.estimator
+
+    def _check_export(self, exported: Any) -> None:
+        with FitCall(**self._call).settings():
+            X = self._rows.retained("X")
+            self._warn_of_rows(list(parts_with_rows(exported, X, "estimator")))
+
+    def _migrate(self, saved_format: int) -> None:
+        super()._migrate(saved_format)
+        positions = self._rows.positions()
+        self._categories = categories_for(self.estimator_, self._rows, positions)

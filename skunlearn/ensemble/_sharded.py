@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import hashlib
 from numbers import Integral
 from typing import Any
@@ -20,13 +19,22 @@ from sklearn.utils.validation import check_is_fitted, column_or_1d
 
 from .._compat import Interval
 from .._digest import attributes, model_digest
+from .._nested import Categories, recoded
+from .._refit import (
+    FitCall,
+    categories_for,
+    parts_with_rows,
+    splits_following,
+)
 from .._rows import Request, narrow
 from .._state import on_one_state
 from ..base import Guarantee
-from ._base import INDEPENDENT_REQUESTS, BaseRefitter, for_serving
+from ._base import BaseRefitter
 
 _SHARD = "shard of each row"  # not a name that a fit parameter can have
+_INDEPENDENT = "requests do not depend on the model or its predictions"
 _SAME_POSITIONS = "a refit is given the rows' original positions as sample_ids"
+_MAX_SHARDS = 1_000_000
 
 
 class ShardedUnlearner(BaseRefitter):
@@ -45,7 +53,7 @@ class ShardedUnlearner(BaseRefitter):
         Any scikit-learn classifier or regressor. Put the preprocessing in it, as a
         pipeline, so that each shard learns its own.
     n_shards : int, default=10
-        More shards make a request quicker, and each model weaker.
+        More shards make a request quicker, and each model weaker. At most 1,000,000.
     min_shard_size : int, default=1
         A shard with fewer rows of non-zero weight has no model, and takes no part.
         Raise it for an estimator that needs several rows, such as nearest neighbours.
@@ -85,10 +93,14 @@ class ShardedUnlearner(BaseRefitter):
 
     _parameter_constraints: dict[str, list[Any]] = {
         **BaseRefitter._parameter_constraints,
-        "n_shards": [Interval(Integral, 1, None, closed="left")],
+        "n_shards": [Interval(Integral, 1, _MAX_SHARDS, closed="both")],
         "min_shard_size": [Interval(Integral, 1, None, closed="left")],
         "n_jobs": [Integral, None],
     }
+
+    _refits_whole = False
+    # Each shard's recoding. An export has none, since its models have recoders.
+    _categories: list[Categories] | None = None
 
     def __init__(
         self,
@@ -104,13 +116,15 @@ class ShardedUnlearner(BaseRefitter):
         self.n_jobs = n_jobs
 
     @on_one_state
-    def predict(self, X: Any) -> np.ndarray:
+    def predict(self, X: Any, **params: Any) -> np.ndarray:
         """Return the most probable class, or the mean of the shards' predictions.
 
         Parameters
         ----------
         X : array-like, sparse matrix, frame or list
             Rows like those given to ``fit``.
+        **params : dict
+            Passed on to each shard's model.
 
         Returns
         -------
@@ -119,27 +133,28 @@ class ShardedUnlearner(BaseRefitter):
         """
         models = self._models()
         if hasattr(self, "classes_"):
-            return self.classes_[self.predict_proba(X).argmax(axis=1)]
-        return np.mean([model.predict(X) for model in models], axis=0)
+            return self.classes_[self._votes(X, "predict", params).argmax(axis=1)]
+        params = self._routed("predict", params)
+        return np.mean([model.predict(X, **params) for model in models], axis=0)
 
     @available_if(lambda self: is_classifier(self.estimator))
     @on_one_state
-    def predict_proba(self, X: Any) -> np.ndarray:
+    def predict_proba(self, X: Any, **params: Any) -> np.ndarray:
         """Return the shards' mean probabilities, or their votes if they have none.
 
         Parameters
         ----------
         X : array-like, sparse matrix, frame or list
             Rows like those given to ``fit``.
+        **params : dict
+            Passed on to each shard's model.
 
         Returns
         -------
         probabilities : ndarray of shape (n_samples, n_classes)
             In the order of ``classes_``. A shard gives 0 to a class that it lacks.
         """
-        models = self._models()
-        total: Any = sum(_vote(model, X, self.classes_) for model in models)
-        return total / len(models)
+        return self._votes(X, "predict_proba", params)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Return a classifier's accuracy, or a regressor's R².
@@ -165,11 +180,24 @@ class ShardedUnlearner(BaseRefitter):
         # Requests may be served on a smaller machine than the fit's.
         return super()._snapshot({k: v for k, v in params.items() if k != "n_jobs"})
 
-    def _models(self) -> list[Any]:
+    def _recoded(self) -> list[Any]:
+        """Return each shard's model as it is served, or None."""
         check_is_fitted(self, "estimators_")
-        return [model for model in self.estimators_ if model is not None]
+        if self._categories is None:
+            return self.estimators_
+        return list(map(recoded, self.estimators_, self._categories))
 
-    def _learn(self, X: Any, y: Any, sample_ids: Any, **params: Any) -> Guarantee:
+    def _models(self) -> list[Any]:
+        return [model for model in self._recoded() if model is not None]
+
+    def _votes(self, X: Any, method: str, params: dict[str, Any]) -> np.ndarray:
+        models, params = self._models(), self._routed(method, params)
+        total: Any = sum(_vote(model, X, self.classes_, params) for model in models)
+        return total / len(models)
+
+    def _learn(
+        self, X: Any, y: Any, params: dict[str, Any], sample_ids: Any
+    ) -> Guarantee:
         if not (is_classifier(self.estimator) or is_regressor(self.estimator)):
             raise ValueError(
                 "ShardedUnlearner averages classifiers or regressors, and "
@@ -181,33 +209,37 @@ class ShardedUnlearner(BaseRefitter):
         self._keep(X, y, sample_ids, params)
 
         positions = self._rows.positions()
-        ids = positions if sample_ids is None else self._rows.ids(positions)
-        self._rows = self._rows.with_column(_SHARD, shard_of(ids, self.n_shards))
-        self._assumptions += [_SAME_POSITIONS] * (sample_ids is None)
+        ids = self._rows.ids(positions)
+        shards = shard_of(positions if ids is None else ids, self.n_shards)
+        self._rows = self._rows.with_column(_SHARD, shards)
         self.estimators_: list[Any] = [None] * self.n_shards
+        self._categories = [[]] * self.n_shards
         return self._refit(np.arange(self.n_shards))
 
-    def _forget(self, request: Request) -> Guarantee:
-        try:
-            return self._refit(np.unique(self._rows.take(_SHARD, request.positions)))
-        except ValueError as error:
-            raise ValueError(
-                "Nothing was deleted, since no model can be fitted on the rows that "
-                f"would remain: {error}"
-            ) from error
+    def _refit_after(self, request: Request) -> Guarantee:
+        return self._refit(np.unique(self._rows.take(_SHARD, request.positions)))
 
     def _relearn(self, request: Request) -> Guarantee:
+        self._drop_copies()
         return self._refit(np.arange(self.n_shards))
 
+    def _positions_in(self, shards: Any) -> list[np.ndarray]:
+        """List the retained rows of each of some shards, which are in order."""
+        shard_of_row = self._rows.storage(_SHARD)
+        positions = np.flatnonzero(self._rows.mask() & np.isin(shard_of_row, shards))
+        positions = positions[np.argsort(shard_of_row[positions], kind="stable")]
+        return np.split(positions, shard_of_row[positions].searchsorted(shards[1:]))
+
     def _refit(self, shards: np.ndarray) -> Guarantee:
-        retained, shard_of_row = self._rows.mask(), self._rows.storage(_SHARD)
+        call, rows = FitCall(**self._call), self._rows
+        retained, shard_of_row = rows.mask(), rows.storage(_SHARD)
         if is_classifier(self.estimator):
             self.classes_ = narrow(np.unique(self._rows.storage("y")[retained]))
             if len(self.classes_) == 1:
                 raise ValueError("A classifier needs two classes, but y has one class.")
         counted = shard_of_row[retained]
-        if "sample_weight" in self._rows:
-            counted = counted[np.ravel(self._rows.retained("sample_weight")) != 0]
+        if weights := call.per_row.get("sample_weight"):
+            counted = counted[np.ravel(rows.retained(weights)) != 0]
         sizes = np.bincount(counted, minlength=self.n_shards)
         if sizes.max() < self.min_shard_size:
             raise ValueError(
@@ -215,42 +247,72 @@ class ShardedUnlearner(BaseRefitter):
                 f"weight: the largest has {sizes.max()}."
             )
 
-        def arguments(shard: int) -> tuple[Any, Any, dict[str, Any]]:
-            return self._fit_arguments(
-                np.flatnonzero(retained & (shard_of_row == shard))
-            )
-
         large = shards[sizes[shards] >= self.min_shard_size].tolist()
-        # One shard is quicker to fit here than to send to a worker.
-        results = Parallel(n_jobs=self.n_jobs if len(large) > 1 else 1)(
-            delayed(_fit_shard)(self.estimator, *arguments(shard)) for shard in large
-        )
-        fitted = dict(zip(large, results, strict=True))
-        models = list(self.estimators_)
+        members = dict(zip(large, self._positions_in(large), strict=False))
+        assert self._categories is not None
+        models, categories = list(self.estimators_), list(self._categories)
         digests = list(self._cache or [None] * self.n_shards)
         for shard in shards.tolist():
-            models[shard], digests[shard] = fitted.get(shard), None
-        self.estimators_ = models
+            models[shard], categories[shard], digests[shard] = None, [], None
+        with call.settings():
+            # One shard is quicker to fit here than to send to a worker.
+            results = Parallel(n_jobs=self.n_jobs if len(large) > 1 else 1)(
+                delayed(_fit_shard)(
+                    self.estimator,
+                    positions,
+                    rows.n_total,
+                    *call.arguments(rows, positions),
+                )
+                for positions in members.values()
+            )
+            for (shard, positions), model in zip(members.items(), results, strict=True):
+                models[shard] = model
+                categories[shard] = categories_for(model, rows, positions)
+        self.estimators_, self._categories = models, categories
         self._cache = [
-            digest or model_digest(model)
-            for model, digest in zip(models, digests, strict=True)
+            None if model is None else digest or model_digest(model)
+            for model, digest in zip(self._recoded(), digests, strict=True)
         ]
-        return self._exact("sharded retraining", INDEPENDENT_REQUESTS)
+        has_ids = rows.ids(np.arange(0)) is not None
+        assumptions = [_INDEPENDENT, *[_SAME_POSITIONS] * (not has_ids)]
+        return self._exact("sharded retraining", *assumptions)
 
     def _predictive_state(self) -> dict[str, Any]:
-        return attributes(self, ("estimators_", "classes_"))
+        return {"estimators_": self._recoded(), **attributes(self, ("classes_",))}
 
     def _digest(self) -> str:
         # Hashing every shard again would cost more than refitting one.
-        known = zip(map(id, self.estimators_), self._cache or (), strict=False)
-        return model_digest(self, known=dict(known))
+        state = self._predictive_state()
+        pairs = zip(state["estimators_"], self._cache or (), strict=False)
+        return model_digest(
+            state, {id(model): known for model, known in pairs if known}
+        )
 
     def _export(self) -> ShardedUnlearner:
         exported = clone(self)
         names = ("classes_", "n_features_in_", "feature_names_in_")
-        vars(exported).update(copy.deepcopy(attributes(self, names)))
-        exported.estimators_ = list(map(for_serving, self.estimators_))
+        vars(exported).update(attributes(self, names), estimators_=self._recoded())
         return exported
+
+    def _check_export(self, exported: Any) -> None:
+        shards = [
+            i for i, model in enumerate(exported.estimators_) if model is not None
+        ]
+        with FitCall(**self._call).settings():
+            for shard, positions in zip(
+                shards, self._positions_in(shards), strict=True
+            ):
+                model, X = exported.estimators_[shard], self._rows.take("X", positions)
+                if parts := list(parts_with_rows(model, X, "estimator")):
+                    return self._warn_of_rows(parts)
+
+    def _migrate(self, saved_format: int) -> None:
+        super()._migrate(saved_format)
+        members = self._positions_in(np.arange(len(self.estimators_)))
+        self._categories = [
+            [] if model is None else categories_for(model, self._rows, positions)
+            for model, positions in zip(self.estimators_, members, strict=True)
+        ]
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -279,7 +341,14 @@ def _to_64_bits(value: str | int) -> int:
     return value % 2**64
 
 
-def _fit_shard(estimator: Any, X: Any, y: Any, params: dict[str, Any]) -> Any:
+def _fit_shard(
+    estimator: Any,
+    positions: np.ndarray,
+    n_total: int,
+    X: Any,
+    y: Any,
+    params: dict[str, Any],
+) -> Any:
     if is_classifier(estimator) and (y == y[0]).all():
         # Refuse NaN as the estimator would. A composite's tags can miss an imputer.
         is_composite = any("__" in name for name in estimator.get_params())
@@ -288,7 +357,8 @@ def _fit_shard(estimator: Any, X: Any, y: Any, params: dict[str, Any]) -> Any:
         return DummyClassifier().fit(X, y)
     model = clone(estimator)
     try:
-        model.fit(X, y, **params)
+        with splits_following(model, positions, n_total):
+            model.fit(X, y, **params)
     except ValueError as error:
         if type(error) is not ValueError:
             raise
@@ -299,11 +369,15 @@ def _fit_shard(estimator: Any, X: Any, y: Any, params: dict[str, Any]) -> Any:
     return model
 
 
-def _vote(model: Any, X: Any, classes: np.ndarray) -> np.ndarray:
+def _vote(
+    model: Any, X: Any, classes: np.ndarray, params: dict[str, Any]
+) -> np.ndarray:
     """Return one shard's probabilities, with a column for each of ``classes``."""
+    if type(model) is DummyClassifier:  # it stands in for a shard of one class
+        params = {}
     if not hasattr(model, "predict_proba"):
-        return np.asarray(model.predict(X)).reshape(-1, 1) == classes
-    own = model.predict_proba(X)
+        return np.asarray(model.predict(X, **params)).reshape(-1, 1) == classes
+    own = model.predict_proba(X, **params)
     probabilities = np.zeros((len(own), len(classes)))
     probabilities[:, np.searchsorted(classes, model.classes_)] = own
     return probabilities

@@ -6,9 +6,9 @@ from typing import Any
 
 from sklearn.pipeline import Pipeline
 
+from .._nested import describe, is_container, walk
 from ..base import BaseUnlearner
-from ._steps import Handling, describe, handling
-from ._tree import is_container, walk
+from ._steps import Handling, handling
 
 _ACTIONS = {
     "fixed": "nothing to do",

@@ -1,32 +1,40 @@
-"""The call that fitted a pipeline, kept so that it can be made again on fewer rows."""
+"""Fitting a clone of a pipeline, or of all its steps but the last, on some rows."""
 
 from __future__ import annotations
 
 import copy
+from collections import Counter
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from sklearn import config_context, get_config
+from sklearn import get_config
 from sklearn.base import clone
 from sklearn.pipeline import Pipeline
-from sklearn.utils import get_tags
 from sklearn.utils.metadata_routing import MetadataRequest, get_routing_for_object
 from sklearn.utils.validation import has_fit_parameter
 
 from .._compat import SETTINGS
-from .._rows import Rows, is_per_row
-from ..base import BaseUnlearner
-from ._parameters import Rewritten, as_given
-from ._tree import is_placeholder, last_name, named_chain
+from .._nested import (
+    is_placeholder,
+    is_unlearner,
+    last_name,
+    named_chain,
+    overridden,
+    settings,
+)
+from .._random import generator, seed_from
+from .._refit import FitCall, caches, check_can_clone, splits_following
+from .._refit._call import IDS
+from .._refit._rewritten import Rewritten, as_given
+from .._rows import Rows
 
-_IDS, _GROUPS = "sample_ids", "sensitive_features"
-_CONFIG = ("enable_metadata_routing", "transform_output")
+_GROUPS = "sensitive_features"
 
 
 def with_sample_ids(router: Any) -> Any:
     """Add to a pipeline's routing that it takes ids itself, whatever its steps do."""
     request = MetadataRequest(owner="Pipeline")
-    request.fit.add_request(param=_IDS, alias=True)
+    request.fit.add_request(param=IDS, alias=True)
     return router.add_self_request(request)
 
 
@@ -37,7 +45,7 @@ def _stock_clone(pipeline: Any) -> Pipeline:
     """
     cloned = clone(pipeline)
     for part in (cloned, *cloned.get_params().values()):
-        is_ours = isinstance(part, Pipeline) and isinstance(part, BaseUnlearner)
+        is_ours = isinstance(part, Pipeline) and is_unlearner(part)
         if is_ours and "history_" not in vars(part):  # a frozen one is not a clone
             part.__class__ = Pipeline
     vars(cloned).update({k: v for k, v in vars(pipeline).items() if k in SETTINGS})
@@ -45,19 +53,22 @@ def _stock_clone(pipeline: Any) -> Pipeline:
 
 
 def _check_no_memory(pipeline: Any) -> None:
-    for name, value in pipeline.get_params().items():
-        if name.split("__")[-1] == "memory" and value is not None:
+    """Refuse a cache that is set directly. One among candidates is not covered."""
+    for name in caches(settings(pipeline)):
+        if name.endswith("memory") and name in pipeline.get_params():
             raise ValueError(
                 f"{name} must be None: its cache would leave deleted rows on disk."
             )
 
 
-def _check_can_erase(pipeline: Any, X: Any) -> None:
-    if get_tags(pipeline).input_tags.pairwise:
-        raise ValueError(
-            "This pipeline cannot take a precomputed kernel or distance matrix: a "
-            "deleted row would remain as a column. Pass the features."
-        )
+def _check_can_fit(pipeline: Any, X: Any) -> None:
+    Pipeline(pipeline.steps)._validate_steps()
+    for name, step in named_chain(pipeline):
+        if isinstance(step, type):
+            raise TypeError(
+                f"The step {name!r} is a class. Pass an instance: {step.__name__}()."
+            )
+    check_can_clone(pipeline)
     if hasattr(X, "__dask_graph__"):
         raise ValueError(
             "This pipeline copies its rows into memory, so it cannot take Dask data. "
@@ -66,92 +77,111 @@ def _check_can_erase(pipeline: Any, X: Any) -> None:
 
 
 class Fitted(NamedTuple):
-    """A fitted clone, what its method returned, and the call that would refit it."""
+    """A fitted clone, what its method returned, and how to fit it again."""
 
     model: Pipeline
     output: Any
+    fitter: Fitter
+
+
+class Fitter(NamedTuple):
+    """The call that fitted a pipeline, and what only a pipeline adds to it."""
+
     call: FitCall
-
-
-class FitCall(NamedTuple):
-    """The fit parameters and settings. Those with an entry for each row are in Rows."""
-
-    per_row: list[str]
-    constants: dict[str, Any]
     #: The parameters that go to steps before the last.
     earlier: list[str]
-    config: dict[str, Any]
     rewritten: Rewritten
 
     @classmethod
     def of(
         cls, pipeline: Any, X: Any, y: Any, params: dict[str, Any], rewritten: Rewritten
-    ) -> tuple[FitCall, Rows]:
-        _stock_clone(pipeline)._validate_steps()
-        _check_can_erase(pipeline, X)
-        config = {name: get_config()[name] for name in _CONFIG}
+    ) -> tuple[Fitter, Rows]:
+        _check_can_fit(pipeline, X)
         to_last = f"{last_name(pipeline)}__"
         params = {name: value for name, value in params.items() if value is not None}
-        sample_ids = params.pop(_IDS, params.pop(to_last + _IDS, None))
+        sample_ids = params.pop(IDS, None)
+        if sample_ids is None:
+            sample_ids = params.pop(to_last + IDS, None)
         for name, value in params.items():
             if name.endswith(_GROUPS) and isinstance(value, Mapping):  # of columns
                 params[name] = list(zip(*value.values(), strict=True))
-        if config["enable_metadata_routing"]:
+        if get_config()["enable_metadata_routing"]:
             earlier = _consumed(_without_last(pipeline), "fit_transform", params)
         else:
             if _GROUPS in params:
                 params[to_last + _GROUPS] = params.pop(_GROUPS)
             earlier = [name for name in params if not name.startswith(to_last)]
-        X = list(X) if hasattr(X, "__next__") else X
-        per_row = {
-            name: value for name, value in params.items() if is_per_row(value, X)
-        }
-        constants = {k: copy.deepcopy(v) for k, v in params.items() if k not in per_row}
-        columns = {f"parameter {name}": value for name, value in per_row.items()}
-        rows = Rows({"X": X, "y": y, **columns}, sample_ids)
-        return cls(list(per_row), constants, earlier, config, rewritten), rows
+        call, rows = FitCall.of(pipeline, X, y, sample_ids, params)
+        return cls(call, earlier, rewritten), rows
+
+    def saved(self) -> dict[str, Any]:
+        return self._asdict() | {"call": self.call._asdict()}
+
+    @classmethod
+    def restore(cls, saved: dict[str, Any]) -> Fitter:
+        return cls(FitCall(**saved["call"]), saved["earlier"], saved["rewritten"])
 
     def settings(self) -> Any:
-        """Restore the global settings that the fit ran under."""
-        return config_context(**self.config)
+        return self.call.settings()
 
     def run(self, pipeline: Any, rows: Rows, method: str) -> Fitted:
         """Fit a clone on the retained rows."""
-        return self._call(
-            _stock_clone(pipeline), method, rows, [*self.per_row, *self.constants]
-        )
+        return self._fit(_stock_clone(pipeline), method, rows, None, release=0)
 
-    def run_earlier(self, pipeline: Any, rows: Rows) -> Fitted:
+    def run_earlier(self, pipeline: Any, rows: Rows, release: int) -> Fitted:
         """Fit a clone but for its last step. The output is that step's features."""
-        return self._call(_without_last(pipeline), "fit_transform", rows, self.earlier)
+        model = _without_last(pipeline)
+        return self._fit(model, "fit_transform", rows, self.earlier, release)
 
-    def _call(
-        self, model: Pipeline, method: str, rows: Rows, names: list[str]
+    def _fit(
+        self, model: Pipeline, method: str, rows: Rows, names: Any, release: int
     ) -> Fitted:
         _check_no_memory(model)
         positions = rows.positions()
-        params = {
-            name: copy.deepcopy(self.constants[name])
-            if name in self.constants
-            else rows.take(f"parameter {name}", positions)
-            for name in names
-        }
-        with self.settings(), as_given(model, self.rewritten) as rewritten:
+        X, y, params = self.call.arguments(rows, positions)
+        if names is not None:
+            params = {name: params[name] for name in names}
+        with (
+            self.settings(),
+            as_given(model, self.rewritten) as rewritten,
+            splits_following(model, positions, rows.n_total),
+            _own_noise(model, release),
+        ):
             if (ids := rows.ids(positions)) is not None:
-                params |= dict.fromkeys(self._id_parameters(model, method), ids)
-            X, y = rows.take("X", positions), rows.take("y", positions)
+                params = dict.fromkeys(self._id_parameters(model, method), ids) | params
             output = getattr(model, method)(X, y, **params)
         in_order = dict(sorted(rewritten.items()))
         return Fitted(model, output, self._replace(rewritten=in_order))
 
     def _id_parameters(self, model: Pipeline, method: str) -> list[str]:
-        if self.config["enable_metadata_routing"]:
-            return _consumed(model, method, [_IDS])
+        if self.call.config["enable_metadata_routing"]:
+            return _consumed(model, method, [IDS])
         return [
-            f"{name}__{_IDS}"
+            f"{name}__{IDS}"
             for name, step in named_chain(model)
-            if not is_placeholder(step) and has_fit_parameter(step, _IDS)
+            if not is_placeholder(step) and has_fit_parameter(step, IDS)
         ]
+
+
+def _own_noise(model: Pipeline, release: int) -> Any:
+    """Reseed the steps that would draw the noise of another, or of an earlier release."""
+    n_seen: Counter[Any] = Counter()
+
+    def change(owner: Any, key: str, value: Any) -> Any:
+        if key != "random_state" or value is None or not is_unlearner(owner):
+            return value
+        try:
+            seed = seed_from(copy.deepcopy(value))
+        except ValueError:  # the step will refuse it, in scikit-learn's words
+            return value
+        stream = type(owner).__name__, seed
+        n_earlier = n_seen[stream]
+        n_seen[stream] += 1
+        if not (n_earlier or release):
+            return value
+        return generator(seed, f"step {n_earlier}", release)
+
+    return overridden(model, change)
 
 
 def _without_last(pipeline: Any) -> Pipeline:

@@ -22,25 +22,40 @@ import numpy as np
 from sklearn import pipeline as stock
 from sklearn.utils.metaestimators import available_if
 
-from .._compat import SETTINGS, _fit_context, has_callbacks
-from .._digest import chain, model_digest
+from .._compat import SETTINGS, _fit_context
+from .._digest import DIGEST_VERSION, model_digest
+from .._nested import (
+    RecodedPipeline,
+    as_chain,
+    as_stock,
+    chosen,
+    is_placeholder,
+    last_name,
+    links,
+    map_leaves,
+    named_chain,
+    recoded,
+    walk,
+    with_links,
+)
+from .._refit import FitCall, Survivors, categories_for, parts_with_rows
+from .._refit._rewritten import Rewritten, without_generators
 from .._rows import Request, Tally
-from .._state import shallow_copy
+from .._state import same_state, shallow_copy
 from ..base import BaseUnlearner, Guarantee
+from ..exceptions import warn_of_partial
 from . import _explain
-from ._coverage import extend, has_seeded_step, warn_of
-from ._export import export
-from ._fitting import FitCall, with_sample_ids
-from ._parameters import Rewritten, without_generators
+from ._coverage import extend, is_seeded, paid_for, splits_an_id
+from ._fitting import Fitted, Fitter, with_sample_ids
 from ._plan import MustRefit, Plan
 from ._route import Routes, prepare
-from ._tree import as_chain, is_placeholder, last_name, links, named_chain, walk
 
 _RETRAINED = Guarantee(kind="exact", mechanism="refitting every step")
 _CHANGED = (
     "A step was changed or refitted after the pipeline's fit, so its certificate no "
     "longer applies. Fit the pipeline again."
 )
+_CATEGORIES = "The lists of categories, which were read from these rows."
 _NO_ROWS = np.empty(0, dtype=np.int64)
 
 
@@ -48,7 +63,7 @@ def _last_has(method: str) -> Any:
     return lambda self: hasattr(stock.Pipeline(self.steps), method)
 
 
-class Pipeline(BaseUnlearner, stock.Pipeline):
+class Pipeline(BaseUnlearner, RecodedPipeline):
     """A :class:`sklearn.pipeline.Pipeline` that erases rows from every step.
 
     It keeps a copy of the raw rows, and is correct for any transformer and any last
@@ -91,10 +106,12 @@ class Pipeline(BaseUnlearner, stock.Pipeline):
 
     steps: list[tuple[str, Any]]
     _cache: Routes | None
-    # The fields of a FitCall, as plain data. None where no rows are kept.
+    # The fields of a Fitter, as plain data. None where no rows are kept.
     _call: dict[str, Any] | None = None
     # The digest of the last step, if it unlearns, as the pipeline left it.
     _last_digest: str | None
+    # The fields of Survivors. They only grow, since what a fit left stays.
+    _survivors: dict[str, Any] = Survivors()._asdict()
     # Only in a draft: the steps' next states, and the rows that the plan must erase.
     _drafts: list[Any] | None = None
     _leaving: np.ndarray | None = None
@@ -175,6 +192,18 @@ class Pipeline(BaseUnlearner, stock.Pipeline):
             named = [(name, self._drafts[i]) for i, (name, _) in enumerate(named)]
         return as_chain(named[:-1]), named[-1][1]
 
+    def _view(self) -> Any:
+        """Return a copy that no commit changes. It takes no lock, so it never waits."""
+        while "history_" in vars(self):
+            now = same_state(self)
+            steps = [
+                step if is_placeholder(step) else same_state(step)
+                for step in now._drafts or links(now)
+            ]
+            if vars(now) is vars(self):  # no commit began meanwhile
+                return with_links(now, iter(steps))
+        return self
+
     def _last(self) -> Any:
         return (self._drafts or links(self))[-1]
 
@@ -188,21 +217,17 @@ class Pipeline(BaseUnlearner, stock.Pipeline):
         last = self._last()
         return _is_step(last) and last.certificate_.model_digest == self._last_digest
 
-    def _is_intact(self) -> bool:
-        """Tell whether no step was changed or refitted behind the pipeline's back."""
-        return self._digest() == self.certificate_.model_digest
-
     # Fitting
 
-    def _fit_call(self) -> FitCall:
+    def _fit_call(self) -> Fitter:
         assert self._call is not None
-        return FitCall(**self._call)
+        return Fitter.restore(self._call)
 
     def _fit_by(self, method: str, X: Any, y: Any, params: dict[str, Any]) -> Any:
         """Fit by one of scikit-learn's three methods, and return its output."""
         rewritten = without_generators(self._call["rewritten"]) if self._call else {}
         outputs: list[Any] = []
-        self._fit_afresh(X, y, method, rewritten, outputs, **params)
+        self._fit_afresh(X, y, method, rewritten, outputs, params)
         return outputs[0]
 
     def _learn(
@@ -212,25 +237,46 @@ class Pipeline(BaseUnlearner, stock.Pipeline):
         method: str,
         rewritten: Rewritten,
         outputs: list[Any],
-        /,
-        **params: Any,
+        params: dict[str, Any],
     ) -> Guarantee:
-        call, self._rows = FitCall.of(self, X, y, params, rewritten)
-        fitted = call.run(self, self._rows, method)
+        fitter, self._rows = Fitter.of(self, X, y, params, rewritten)
+        fitted = fitter.run(self, self._rows, method)
         outputs.append(fitted.output)
-        self._call, self._drafts = fitted.call._asdict(), links(fitted.model)
+        self._call, self._drafts = fitted.fitter.saved(), links(fitted.model)
         head, last = self._split()
         if isinstance(last, BaseUnlearner):
-            last._is_step = last._keeps_rows() or isinstance(last._rows, Tally)
+            # The last step cannot renew parameters that the earlier steps transformed.
+            can_follow = last._keeps_rows() and not self.transform_input
+            last._is_step = can_follow or isinstance(last._rows, Tally)
         self._stage(head, last)
-        if self._delegates() and not last._keeps_rows():
+        keeps_rows = not self._delegates() or last._keeps_rows()
+        given = self._rows.retained("X") if hasattr(X, "__next__") else X
+        self._note_survivors(with_seeds=keeps_rows, X=given)
+        self._note_categories()
+        if not keeps_rows:
             self._rows, self._call = Tally(self._rows.n_total), None
         elif self._delegates():
             self._cache = self._prepare(head, last)
         return self._guarantee()
 
+    def _note_survivors(self, with_seeds: bool = True, X: Any = None) -> None:
+        """Look through the steps that were just fitted. ``X`` is all rows, in a fit."""
+        *steps, last = self._drafts or links(self)
+        own = with_links(self, iter([*steps, None if self._delegates() else last]))
+        found = Survivors.restore(self._survivors)
+        found = found.plus(Survivors.of(own, with_seeds=with_seeds))
+        if X is not None:
+            whole = with_links(self, iter([*steps, last]))
+            found = found.plus(Survivors.of_fit(whole, "", self._fit_call().call, X))
+        self._survivors = found._asdict()
+
+    def _note_categories(self) -> None:
+        steps = as_stock(with_links(self, iter(self._drafts or links(self))))
+        with self._fit_call().settings():
+            self._categories = categories_for(steps, self._rows, self._rows.positions())
+
     def _prepare(self, head: stock.Pipeline, last: Any) -> Routes:
-        return prepare(head, last, self._rows, self._fit_call())
+        return prepare(head, last, self._rows, self._fit_call(), bool(self._categories))
 
     # A request
 
@@ -256,6 +302,11 @@ class Pipeline(BaseUnlearner, stock.Pipeline):
     def _forget(self, request: Request, ticket: Any = None) -> Guarantee:
         self._leaving = request.positions
         is_private = self.certificate_.protects_retained
+        if self._call and self._call["call"]["copies"]:
+            fitter = self._fit_call()
+            self._call = fitter._replace(
+                call=fitter.call.on(self._rows.positions())
+            ).saved()
         if not self._keeps_rows():
             head, last = self._split()
             self._stage(head, last._draft_without(request, ticket))
@@ -263,6 +314,8 @@ class Pipeline(BaseUnlearner, stock.Pipeline):
             self._refit_all_steps()
         else:
             try:
+                if self._splits_a_paid_id(request):
+                    raise MustRefit
                 self._update_steps(request, ticket)
             except MustRefit:
                 self._refit_earlier_steps(request, ticket)
@@ -270,11 +323,22 @@ class Pipeline(BaseUnlearner, stock.Pipeline):
         guarantee = self._guarantee()
         if guarantee.protects_retained and not is_private:
             guarantee = replace(guarantee, protects_retained=False)
-        warn_of(
-            (entry for entry in guarantee.not_covered if entry.startswith("The step")),
-            "Use private or stateless steps, or give the last step keep_data=True.",
+        # The last step has warned of its own, if they call for it.
+        own = self._last().certificate_.not_covered if self._delegates() else ()
+        warn_of_partial(
+            (entry for entry in guarantee.not_covered if entry not in own),
+            "Use private or stateless steps, or give the last step keep_data=True."
+            * (not self._keeps_rows()),
         )
         return guarantee
+
+    def _splits_a_paid_id(self, request: Request) -> bool:
+        """Tell whether a private step's budget for each id fails to cover a request."""
+        if self.certificate_.unit != "id" or request.by_id:
+            return False
+        head, last = self._split()
+        paid = paid_for(last.certificate_, list(walk(head)))
+        return bool(paid) and splits_an_id(self._rows)
 
     def _update_steps(self, request: Request, ticket: Any) -> None:
         if self._cache is None or self._cache.plan is None:
@@ -289,17 +353,23 @@ class Pipeline(BaseUnlearner, stock.Pipeline):
         self._cache = Routes(self._cache.by_step, plan)
 
     def _refit_earlier_steps(self, request: Request, ticket: Any) -> None:
-        fitted = self._fit_call().run_earlier(self, self._rows)
+        fitted = self._fit_call().run_earlier(self, self._rows, self._release)
         last = self._last()._draft_without(request, ticket, fitted.output)
         head = as_chain(list(named_chain(fitted.model))[:-1])
         self._stage(head, last)
-        self._call = fitted.call._asdict()
+        self._note_refit(fitted)
         self._cache = self._prepare(head, last)
 
     def _refit_all_steps(self) -> None:
         fitted = self._fit_call().run(self, self._rows, "fit")
-        self._call, self._drafts = fitted.call._asdict(), links(fitted.model)
+        self._drafts = links(fitted.model)
         self._last_digest = self._cache = None
+        self._note_refit(fitted)
+
+    def _note_refit(self, fitted: Fitted) -> None:
+        self._call = fitted.fitter.saved()
+        self._note_survivors()
+        self._note_categories()
 
     def _guarantee(self) -> Guarantee:
         head, last = self._split()
@@ -307,17 +377,13 @@ class Pipeline(BaseUnlearner, stock.Pipeline):
         own = last.certificate_._guarantee() if delegates else _RETRAINED
         if not delegates and not is_placeholder(last):
             steps.append((last_name(self), last))
-        whole = extend(own, steps, are_updated=self._keeps_rows())
-        trusted = []
-        if self._call and (names := list(self._call["constants"])):
-            trusted += [f"The fit parameters {names} hold nothing of the deleted rows."]
-        if has_callbacks(self) or any(has_callbacks(step) for _, step in steps):
-            trusted += ["The callbacks, which see the rows, keep nothing of them."]
-        self._has_seed = delegates and (
-            last.certificate_.seeded or has_seeded_step(whole, steps)
-        )
-        if trusted:
-            return replace(whole, assumptions=(*whole.assumptions, *trusted))
+        paid, survivors = paid_for(own, steps), Survivors.restore(self._survivors)
+        if self._categories and not self._keeps_rows():
+            survivors = survivors.plus(Survivors(not_covered=(_CATEGORIES,)))
+        self._has_seed = delegates and (last._is_seeded() or is_seeded(paid))
+        whole = extend(own, steps, paid, survivors, are_updated=self._keeps_rows())
+        if self._categories and whole.protects_retained:
+            return replace(whole, protects_retained=False)
         return whole
 
     # The rest of what the request path asks for
@@ -353,12 +419,18 @@ class Pipeline(BaseUnlearner, stock.Pipeline):
             _forget_own_fits(self)
         self._drafts = self._leaving = None
 
+    def _predictive_state(self) -> Any:
+        steps = as_chain([("", step) for step in self._drafts or links(self)])
+        return recoded(steps, self._categories)
+
     def _digest(self) -> str:
-        steps = [link for step in self._drafts or links(self) for link in chain(step)]
-        known = {}
-        if self._last_digest and self._delegates():
-            known[id(steps[-1])] = self._last_digest
-        return model_digest(steps, known)
+        last, known = self._last(), {}
+        if self._delegates() and last.certificate_.digest_version == DIGEST_VERSION:
+            known[id(last)] = last.certificate_.model_digest
+        return model_digest(self, known)
+
+    def _possible_swap(self) -> Guarantee | None:
+        return self._last()._as_fitted()._possible_swap() if self._delegates() else None
 
     def _is_seeded(self) -> bool:
         return self._has_seed
@@ -367,10 +439,41 @@ class Pipeline(BaseUnlearner, stock.Pipeline):
         return {}  # the steps are fitted in place, and `_is_intact` watches them
 
     def _export(self) -> stock.Pipeline:
+        return recoded(_without_searches(self), self._categories)
+
+    def _template(self) -> Any:
+        return recoded(as_stock(self), self._categories)
+
+    def _check_export(self, exported: Any) -> None:
         if not self._keeps_rows():
-            return export(self, None)
-        with self._fit_call().settings():
-            return export(self, self._rows.retained("X"))
+            parts = list(parts_with_rows(exported, None))
+        else:
+            with self._fit_call().settings():
+                parts = list(parts_with_rows(exported, self._rows.retained("X")))
+        if parts:
+            raise ValueError(
+                f"The step {parts[0]} needs training rows to work, so this pipeline "
+                "cannot be exported without them."
+            )
+
+    def _migrate(self, saved_format: int) -> None:
+        if (old := self._call) is None:
+            return self._note_survivors(with_seeds=False)
+        per_row = {name: f"parameter {name}" for name in old["per_row"]}
+        call = FitCall.of_format_1(per_row, old["constants"], old["config"], self._rows)
+        self._call = Fitter(call, old["earlier"], old["rewritten"]).saved()
+        self._note_survivors(X=self._rows.retained("X"))
+        self._note_categories()
+
+
+def _without_searches(pipeline: Any) -> stock.Pipeline:
+    """Return stock containers, in which each search is its best estimator."""
+
+    def best(step: Any) -> Any:
+        step = chosen(step)
+        return _without_searches(step) if type(step) is stock.Pipeline else step
+
+    return map_leaves(as_stock(pipeline), best)
 
 
 def _width(last: Any) -> int:

@@ -14,13 +14,13 @@ from scipy import sparse
 from sklearn.compose import ColumnTransformer
 from sklearn.pipeline import Pipeline
 
+from .._nested import is_container, is_placeholder, part_input, parts, with_parts
 from .._rows._request import is_instance
 from .._rows._store import own_spread
 from ..linear_model._base import Rescaling
 from ._scaler import ScalerSums
 from ._steps import handling
 from ._trackers import DensityTracker, NullTracker, StepTracker, Untrackable, as_floats
-from ._tree import is_container, is_placeholder, part_input, parts, with_parts
 
 
 class MustRefit(Exception):

@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 
 from sklearn.pipeline import Pipeline
 
+from .._nested import is_container, is_placeholder, parts, walk
 from ..linear_model._base import LinearUnlearner
-from ._fitting import FitCall
+from ._fitting import Fitter
 from ._plan import Blocked, Plan
-from ._steps import Handling, handling
-from ._tree import is_container, is_placeholder, parts, walk
+from ._steps import Handling, handling, registration
 
 _TRACKED = ("counts", "rescale")
 
@@ -24,9 +24,11 @@ class Routes(NamedTuple):
     plan: Plan | None
 
 
-def prepare(head: Pipeline, last: Any, rows: Any, call: FitCall) -> Routes:
+def prepare(
+    head: Pipeline, last: Any, rows: Any, call: Fitter, reads_codes: bool
+) -> Routes:
     """Build the fast path, and give ``last`` its features if a save left them out."""
-    by_step = _route(head, last, weighted=bool(call.earlier))
+    by_step = _route(head, last, bool(call.earlier), reads_codes)
     if any(found.kind == "refit" for found in by_step.values()):
         return Routes(by_step, None)
     try:
@@ -40,7 +42,9 @@ def prepare(head: Pipeline, last: Any, rows: Any, call: FitCall) -> Routes:
     return Routes(by_step, plan)
 
 
-def _route(head: Pipeline, last: Any, weighted: bool) -> dict[str, Handling]:
+def _route(
+    head: Pipeline, last: Any, weighted: bool, reads_codes: bool
+) -> dict[str, Handling]:
     """Classify each step in its place. ``weighted``: some were given fit parameters."""
     steps = dict(walk(head))
     routes = {name: handling(step) for name, step in steps.items()}
@@ -53,6 +57,8 @@ def _route(head: Pipeline, last: Any, weighted: bool) -> dict[str, Handling]:
             reason = "the rest of the pipeline is not private"
         elif kind == "private" and step.certificate_.unit != promised.unit:
             reason = "its privacy_unit is not that of the last step"
+        elif reads_codes and (kind == "frozen" or registration(name, step)):
+            reason = "it may read the codes of categories, which move when one leaves"
         elif kind in _TRACKED and weighted:
             reason = "fit parameters may change what it learns"
         elif kind in _TRACKED and promised.unit != "all":

@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
-from sklearn.base import BaseEstimator
 from sklearn.compose import ColumnTransformer, make_column_selector
 from sklearn.feature_extraction import FeatureHasher
 from sklearn.feature_extraction.text import HashingVectorizer
@@ -24,6 +22,7 @@ from sklearn.preprocessing import (
     StandardScaler,
 )
 
+from .._nested import describe, is_container, library_of
 from ..base import BaseUnlearner
 from ._trackers import (
     CategoryTracker,
@@ -32,7 +31,6 @@ from ._trackers import (
     MinMaxTracker,
     StepTracker,
 )
-from ._tree import is_container
 
 # By exact class, since a subclass may learn more. None: it learns nothing.
 _TRACKERS: dict[type, type[StepTracker] | None] = {
@@ -144,28 +142,8 @@ def _is_fixed_by_parameters(step: Any) -> bool:
     return False
 
 
-def assumption(name: str, step: Any) -> str | None:
-    """Return what a certificate takes on trust about a step, if anything."""
-    label = describe(name, step)
-    if isinstance(step, FrozenEstimator):
-        return f"The frozen step {label} never saw the deleted rows, and is row-wise."
-    if type(step) in _TRACKERS and not type(step).__module__.startswith("sklearn."):
-        return f"The step {label} behaves as it was registered."
+def registration(name: str, step: Any) -> str | None:
+    """Return what a certificate takes on trust about a step, if it was registered."""
+    if type(step) in _TRACKERS and library_of(step) != "sklearn":
+        return f"The step {describe(name, step)} behaves as it was registered."
     return None
-
-
-def assumptions_of_refit(name: str, step: Any) -> Iterator[str]:
-    """Yield what is taken on trust when a clone of this step is fitted again."""
-    inside = {f"{name}__{key}": part for key, part in step.get_params().items()}
-    for key, part in {name: step, **inside}.items():
-        cloner = getattr(type(part), "__sklearn_clone__", None)
-        if isinstance(part, FrozenEstimator):
-            yield f"The frozen {key!r} never saw the deleted rows."
-        elif cloner not in (None, BaseEstimator.__sklearn_clone__):
-            yield f"A clone of {describe(key, part)} keeps nothing of the rows."
-        elif key.endswith("__random_state") and part is not None:
-            yield "Requests do not depend on the model, since refits share a seed."
-
-
-def describe(name: str, step: Any) -> str:
-    return f"{name!r} ({type(step).__name__})"

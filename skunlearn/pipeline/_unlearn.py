@@ -5,16 +5,33 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import Any
 
-from sklearn.base import BaseEstimator
-from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
-from .._digest import model_digest
+from .._digest import DIGEST_VERSION, model_digest
+from .._nested import (
+    as_chain,
+    describe,
+    is_fitted,
+    is_search,
+    settings,
+    walk,
+)
+from .._refit import Survivors
+from .._state import shallow_copy
 from ..base import BaseUnlearner
 from ..certificate import Certificate
-from ._coverage import extend, has_seeded_step, warn_of
-from ._tree import as_chain, walk
+from ..exceptions import warn_of_partial
+from ._coverage import (
+    Steps,
+    extend,
+    fitted_on_these_rows,
+    is_seeded,
+    paid_for,
+    splits_an_id,
+)
+
+_WHOLE_IDS = "No request that was made of the last step alone took part of an id."
 
 
 def unlearn(
@@ -62,84 +79,88 @@ def unlearn(
     >>> certificate.not_covered, certificate.matches(model)
     ((), True)
     """
-    inner, steps, outside = _unwrap(model)
+    inner, steps, survivors = _unwrap(model)
     with inner._lock():
         draft = inner._draft_request(idx, ids, errors, request_id)
         own = (inner if draft is None else draft).certificate_
-        whole = extend(own._guarantee(), steps, are_updated=False)
+        paid = paid_for(own, steps)
+        if paid and own.unit == "id" and inner._keeps_rows():
+            survivors = survivors.plus(Survivors((_WHOLE_IDS,)))
+            paid = _still_paid_for(paid, inner, draft)
+        whole = extend(own._guarantee(), steps, paid, survivors, are_updated=False)
+        unpaid = [_budget_of(*step) for step in paid]
         whole = replace(
-            whole,
-            not_covered=tuple(dict.fromkeys([*whole.not_covered, *outside])),
-            protects_retained=whole.protects_retained and not outside,
+            whole, not_covered=tuple(e for e in whole.not_covered if e not in unpaid)
         )
         if draft is not None:
             # Its history is the record that lasts, so it must not claim more.
             draft._amend(
-                not_covered=whole.not_covered, protects_retained=whole.protects_retained
+                assumptions=whole.assumptions,
+                not_covered=(*whole.not_covered, *unpaid),
+                protects_retained=whole.protects_retained,
             )
             inner._commit(draft)
         terms = vars(own) | vars(whole)
-        terms["model_digest"] = model_digest(model)
+        terms |= {"model_digest": model_digest(model), "digest_version": DIGEST_VERSION}
     if draft is not None:
-        warn_of(
+        warn_of_partial(
             (entry for entry in whole.not_covered if entry not in own.not_covered),
             "skunlearn.pipeline.Pipeline covers every step, even a search.",
         )
-    terms["seeded"] = own.seeded or has_seeded_step(whole, steps)
+    terms["seeded"] = own.seeded or is_seeded(paid)
     return Certificate(**terms)
 
 
-def _unwrap(model: Any) -> tuple[BaseUnlearner, list[tuple[str, Any]], list[str]]:
+def _budget_of(name: str, step: Any) -> str:
+    return f"The step {describe(name, step)}, whose budget this epsilon leaves out."
+
+
+def _still_paid_for(paid: Steps, inner: Any, draft: Any) -> Steps:
+    """Leave out the steps that have seen all of an id, once a part of it is deleted."""
+    if draft is not None and splits_an_id(draft._rows):
+        return []
+    named = {entry for earlier in inner.history_ for entry in earlier.not_covered}
+    return [step for step in paid if fitted_on_these_rows(*step) not in named]
+
+
+def _unwrap(model: Any) -> tuple[BaseUnlearner, Steps, Survivors]:
     """Return the estimator that forgets, the steps before it, and what else is left."""
-    steps: list[tuple[str, Any]] = []
-    outside, prefix = [], ""
+    steps: Steps = []
+    survivors, prefix = Survivors(), ""
     while not isinstance(model, BaseUnlearner) or _is_only_a_container(model):
         name = type(model).__name__
         if isinstance(model, Pipeline):
             head = as_chain(model.steps[:-1])
-            if any(hasattr(step, "fit_resample") for _, step in walk(head)):
+            if any(hasattr(part, "fit_resample") for _, part, _ in settings(head)):
                 raise ValueError(
                     "This pipeline resamples its rows, so the last step's are not the "
                     "ones given to fit. Wrap it in RetrainUnlearner."
                 )
             steps += walk(head, prefix)
-            if model.memory is not None:
-                outside.append(f"The cache on disk of the {name}.")
+            around = shallow_copy(model)
+            around.steps = head.steps
+            found = Survivors.of(around, prefix.removesuffix("__"), with_seeds=False)
             prefix += f"{model.steps[-1][0]}__"
             model = model.steps[-1][1]
-        elif _is_search(model):
+        elif is_search(model):
             check_is_fitted(model)
             if not hasattr(model, "best_estimator_"):
                 raise ValueError(f"This {name} has refit=False, so it holds no model.")
-            outside.append(f"The choice of parameters of the {name}, and its scores.")
-            if _holds_a_fit(model.get_params(deep=False)):
+            outside = [f"The choice of parameters of the {name}, and its scores."]
+            if any(
+                is_fitted(part) for _, part, _ in settings(model) if part is not model
+            ):
                 outside.append(f"An estimator that was fitted before the {name} was.")
+            found = Survivors.of(model, prefix.removesuffix("__"), with_seeds=False)
+            found = Survivors(not_covered=tuple(outside)).plus(found)
             model = model.best_estimator_
         else:
             raise TypeError(
                 f"{name} cannot unlearn. End the pipeline with a skunlearn estimator, "
                 "or use skunlearn.pipeline.Pipeline or RetrainUnlearner, which refit."
             )
-    return model, steps, outside
-
-
-def _is_search(model: Any) -> bool:
-    has_its_parameters = all(
-        hasattr(model, name) for name in ("refit", "return_train_score")
-    )
-    return has_its_parameters and not isinstance(model, FrozenEstimator)
-
-
-def _holds_a_fit(value: Any) -> bool:
-    """Tell whether an estimator in this parameter of a search has been fitted."""
-    if isinstance(value, dict):
-        value = list(value.values())
-    if isinstance(value, list | tuple):
-        return any(map(_holds_a_fit, value))
-    if not isinstance(value, BaseEstimator) or isinstance(value, FrozenEstimator):
-        return False
-    is_fitted = any(name.endswith("_") for name in vars(value))
-    return is_fitted or _holds_a_fit(value.get_params(deep=False))
+        survivors = survivors.plus(found)
+    return model, steps, survivors
 
 
 def _is_only_a_container(model: BaseUnlearner) -> bool:

@@ -47,7 +47,7 @@ from skunlearn import (
 )
 from skunlearn._digest import model_digest
 from skunlearn.pipeline import Pipeline, StepTracker, make_pipeline, register_step
-from skunlearn.pipeline._fitting import FitCall
+from skunlearn.pipeline._fitting import Fitter
 from skunlearn.pipeline._trackers import CategoryTracker
 
 pd = pytest.importorskip("pandas")
@@ -74,7 +74,7 @@ def one_hot(**params):
 
 @pytest.fixture
 def never_refits(monkeypatch):
-    monkeypatch.setattr(FitCall, "run_earlier", None)
+    monkeypatch.setattr(Fitter, "run_earlier", None)
 
 
 NUMBERS = ["age", "pay"]
@@ -576,7 +576,7 @@ def test_a_third_party_step(monkeypatch):
     X, y = np.arange(20.0)[:, None], np.arange(20.0)
     model = make_pipeline(Clip(), CoreSwapRidge()).fit(X, y)
     assert model.unlearn(19)[0].top_ == 18
-    monkeypatch.setattr(FitCall, "run_earlier", None)
+    monkeypatch.setattr(Fitter, "run_earlier", None)
     assert model.unlearn(3)[0].top_ == 18
     assert "as it was registered" in model.certificate_.assumptions[0]
     with pytest.raises(TypeError, match="subclass of StepTracker"):

@@ -12,7 +12,8 @@ from sklearn.pipeline import FeatureUnion, Pipeline
 
 from .._compat import _safe_indexing, input_columns
 from .._state import shallow_copy
-from ..base import BaseUnlearner
+from ._kinds import chosen, is_placeholder, is_sampler, is_unlearner
+from ._recoder import Recoded
 
 # By exact class, since a subclass may learn something of its own.
 _PARTS = {
@@ -24,11 +25,6 @@ _PARTS = {
 
 def is_container(step: Any) -> bool:
     return type(step) in _PARTS
-
-
-def is_placeholder(step: Any) -> bool:
-    """Tell whether this is "drop", "passthrough" or None."""
-    return step is None or isinstance(step, str)
 
 
 def parts(container: Any) -> list[tuple[str, Any]]:
@@ -71,9 +67,7 @@ def part_input(container: Any, place: int, X: Any) -> Any:
 
 def is_plain_chain(step: Any) -> bool:
     """Tell whether this is scikit-learn's pipeline or ours, and no other subclass."""
-    return isinstance(step, Pipeline) and (
-        type(step) is Pipeline or isinstance(step, BaseUnlearner)
-    )
+    return isinstance(step, Pipeline) and (type(step) is Pipeline or is_unlearner(step))
 
 
 def named_chain(pipeline: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
@@ -88,6 +82,25 @@ def named_chain(pipeline: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
 def links(pipeline: Any) -> list[Any]:
     """List the steps of :func:`named_chain`, without their names."""
     return [step for _, step in named_chain(pipeline)]
+
+
+def with_links(pipeline: Any, steps: Iterator[Any]) -> Any:
+    """Return a copy of a pipeline, nested as it is, around other :func:`links`."""
+    copy = shallow_copy(pipeline)
+    copy.steps = [
+        (name, with_links(step, steps) if is_plain_chain(step) else next(steps))
+        for name, step in pipeline.steps
+    ]
+    return copy
+
+
+def as_stock(pipeline: Any) -> Pipeline:
+    """Return a plain container for the same steps, in which nested ones are plain."""
+    steps = [
+        (name, as_stock(step) if is_plain_chain(step) else step)
+        for name, step in pipeline.steps
+    ]
+    return Pipeline(steps, transform_input=pipeline.transform_input)
 
 
 def last_name(pipeline: Any) -> str:
@@ -116,18 +129,24 @@ def map_leaves(step: Any, change: Callable[[Any], Any]) -> Any:
 
 
 def leaves_with_input(
-    container: Any, X: Any, prefix: str = ""
+    model: Any, X: Any, name: str = ""
 ) -> Iterator[tuple[str, Any, Any]]:
-    """Yield each innermost step by name, with the rows as it receives them."""
-    named = parts(container)
-    for place, (name, part) in enumerate(named):
-        if is_placeholder(part):
-            continue
-        is_chain = type(container) is Pipeline
-        given = X if is_chain else part_input(container, place, X)
-        if is_container(part):
-            yield from leaves_with_input(part, given, f"{prefix}{name}__")
-        else:
-            yield prefix + name, part, given
-        if is_chain and place + 1 < len(named):
-            X = part.transform(X)
+    """Yield each innermost part by name, with the rows as it receives them, if any."""
+    prefix, model = name and f"{name}__", chosen(model)
+    if isinstance(model, Recoded):
+        yield from leaves_with_input(model._model, X, name)
+    elif isinstance(model, Pipeline):
+        acting = [
+            (k, s) for k, s in model.steps if not (is_placeholder(s) or is_sampler(s))
+        ]
+        for key, step in acting:
+            yield from leaves_with_input(step, X, prefix + key)
+            if X is not None and key != acting[-1][0]:
+                X = step.transform(X)
+    elif is_container(model):
+        for place, (key, part) in enumerate(parts(model)):
+            if not is_placeholder(part):
+                given = None if X is None else part_input(model, place, X)
+                yield from leaves_with_input(part, given, prefix + key)
+    else:
+        yield name, model, X

@@ -1,17 +1,16 @@
-"""A hash of all that a model's predictions depend on, stable across save and load."""
+"""The digest of certificates in format 1. Saved certificates rely on it: never edit."""
 
 from __future__ import annotations
 
 import hashlib
 import types
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 from sklearn.pipeline import Pipeline
 
-from ._compat import SETTINGS
+from .._nested import Recoded
 
 _INPUTS = ("classes_", "feature_names_in_")
 LINEAR = ("coef_", "intercept_", *_INPUTS)
@@ -25,7 +24,14 @@ _STOCK = {
     "Ridge": LINEAR,
 }
 # These change when a model is used or saved.
-_VOLATILE = SETTINGS | {"_sklearn_version", "_stop_words_id"}
+_VOLATILE = {
+    "_metadata_request",
+    "_parent_callback_ctx",
+    "_skl_callbacks",
+    "_sklearn_output_config",
+    "_sklearn_version",
+    "_stop_words_id",
+}
 _VOLATILE_TYPES = ("BallTree", "KDTree", "Generator", "RandomState")
 _SCALARS = {type(None), bool, int, float, complex, str, bytes}
 
@@ -42,25 +48,17 @@ def chain(model: Any) -> list[Any]:
     return [link for _, step in model.steps for link in chain(step)]
 
 
-def model_digest(model: Any, known: Mapping[int, str] | None = None) -> str:
-    """Return the SHA-256 of a model, in hexadecimal.
-
-    An estimator with a ``_predictive_state()`` method is hashed by its result.
-    ``known`` gives the digests of unchanged sub-estimators, by ``id``.
-    """
-    return _Walk(known or {}).digest(model)
+def digest(model: Any) -> str:
+    return _Walk().digest(model)
 
 
 class _Walk:
     """Writes objects out in one canonical form, whatever their memory layout."""
 
-    def __init__(self, known: Mapping[int, str]) -> None:
-        self.known = known
+    def __init__(self) -> None:
         self.open: set[int] = set()
 
     def digest(self, model: Any) -> str:
-        if id(model) in self.known:
-            return self.known[id(model)]
         if id(model) in self.open:
             return "cycle"
         self.open.add(id(model))
@@ -146,6 +144,12 @@ def _state(value: Any) -> Any:
 def _estimator_state(model: Any) -> Any:
     if isinstance(model, Pipeline):
         return chain(model)
+    if isinstance(model, Recoded):
+        return model._model
+    if "module_state_" in vars(model) and model.module is not None:
+        factory, weights = model._predictive_state()
+        factory = getattr(factory, "func", factory)
+        return [getattr(factory, "__qualname__", type(factory).__qualname__), weights]
     # On the class, since wrappers such as FrozenEstimator forward attributes.
     if hasattr(type(model), "_predictive_state"):
         return model._predictive_state()

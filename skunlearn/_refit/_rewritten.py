@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 from sklearn.base import clone
 
-from .._digest import model_digest
+from .._digest import DIGEST_VERSION, digest_in
 
 #: By parameter name: the value that was given, and a digest of what ``fit`` left.
 Rewritten = dict[str, list[Any]]
@@ -22,12 +22,12 @@ Rewritten = dict[str, list[Any]]
 _GENERATORS = (np.random.RandomState, np.random.Generator)
 
 
-def _mark(value: Any) -> str:
+def _mark(value: Any, version: int = DIGEST_VERSION) -> str:
     if isinstance(value, np.random.RandomState):
         value = value.get_state(legacy=False)
     elif isinstance(value, np.random.Generator):
         value = value.bit_generator.state
-    return model_digest([value])
+    return digest_in(version, [value])
 
 
 def _holds_estimator(value: Any) -> bool:
@@ -49,7 +49,8 @@ def as_given(model: Any, rewritten: Rewritten) -> Iterator[Rewritten]:
     """
     present = model.get_params()
     for name, (value, left) in rewritten.items():
-        if name in present and _mark(present[name]) == left:
+        marks = (_mark(present[name], v) for v in range(DIGEST_VERSION, 0, -1))
+        if name in present and left in marks:
             model.set_params(**{name: clone(value, safe=False)})
     given = {
         name: (clone(value, safe=False), _mark(value))

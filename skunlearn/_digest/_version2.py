@@ -1,0 +1,180 @@
+"""The present digest: a tree of hashes, in which an unchanged part is not read again.
+
+Every object and every large array has a hash of its own, and its holder hashes that.
+A model is read as its export would be, so the two have one digest.
+"""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from sklearn.pipeline import Pipeline
+
+from .._compat import SETTINGS
+from .._nested import (
+    Recoded,
+    RecodedPipeline,
+    chosen,
+    is_estimator,
+    is_fitted,
+    is_placeholder,
+    is_plain_chain,
+    is_unlearner,
+    library_of,
+    stand_in,
+)
+from ._objects import plain_state
+
+_INPUTS = ("classes_", "feature_names_in_")
+LINEAR = ("coef_", "intercept_", *_INPUTS)
+_NETWORK = ("coefs_", "intercepts_", "activation", "out_activation_", *_INPUTS)
+
+# What our estimators export is hashed by its weights, as they are.
+_STOCK = {
+    "LogisticRegression": LINEAR,
+    "MLPClassifier": _NETWORK,
+    "MLPRegressor": _NETWORK,
+    "Ridge": LINEAR,
+}
+# These change when a model is used or saved.
+_VOLATILE = SETTINGS | {"_sklearn_version", "_stop_words_id"}
+_SCALARS = {type(None), bool, int, float, complex, str, bytes}
+_LARGE_ARRAY_BYTES = 2**16
+
+
+def attributes(model: Any, names: tuple[str, ...]) -> dict[str, Any]:
+    """Return those of the named attributes that the model has."""
+    return {name: getattr(model, name) for name in names if hasattr(model, name)}
+
+
+def model_digest(model: Any, known: Mapping[int, str] | None = None) -> str:
+    """Return the SHA-256 of a model, in hexadecimal.
+
+    ``known`` gives the digests of unchanged parts, by ``id``.
+    """
+    return _Walk(known or {}).digest(model)
+
+
+def _sha256(*pieces: Any) -> str:
+    return hashlib.sha256(b"".join(pieces)).hexdigest()
+
+
+class _Walk:
+    """Writes objects out in one canonical form, whatever their memory layout."""
+
+    def __init__(self, known: Mapping[int, str]) -> None:
+        self.known = known
+        self.open: set[int] = set()
+
+    def digest(self, model: Any) -> str:
+        if (key := id(model)) in self.known:
+            return self.known[key]
+        if key in self.open:
+            return "cycle"
+        self.open.add(key)
+        digest = self.digest_anew(model)
+        self.open.remove(key)
+        return digest
+
+    def digest_anew(self, model: Any) -> str:
+        if (other := _equivalent(model)) is not model:
+            return self.digest(other)
+        if _is_chain(model):
+            # From the right, so that a nested last pipeline is as if it were opened.
+            *earlier, last = self.chain(model) or ["passthrough"]
+            digest = self.digest(last)
+            for link in reversed(earlier):
+                digest = _sha256(b"chain", self.digest(link).encode(), digest.encode())
+            return digest
+        if type(model) is np.ndarray:
+            return _sha256(self.encode_array(model))
+        if type(model) in _SCALARS or isinstance(model, dict | list | tuple):
+            return _sha256(self.encode(model))
+        return _sha256(self.encode(_state(model)))
+
+    def chain(self, step: Any) -> list[Any]:
+        """List the parts that a row passes through, with nested pipelines opened."""
+        if id(step) not in self.known and (other := _equivalent(step)) is not step:
+            return self.chain(other)
+        if _is_chain(step):
+            inner = (
+                [step._model]
+                if isinstance(step, Recoded)
+                else [s for _, s in step.steps]
+            )
+            recoding = [step._categories] if vars(step).get("_categories") else []
+            return recoding + [link for part in inner for link in self.chain(part)]
+        return [] if is_placeholder(step) else [step]
+
+    def encode(self, value: Any) -> bytes:
+        if type(value) in _SCALARS:
+            return ascii(value).encode()
+        if isinstance(value, np.ndarray) and not np.ma.isMaskedArray(value):
+            if value.dtype.kind in "biufc" and value.nbytes > _LARGE_ARRAY_BYTES:
+                return self.digest(np.asarray(value)).encode()
+            return self.encode_array(value)
+        if type(value) is list and all(type(item) is str for item in value):
+            return ascii(value).encode()  # names and categories, in one call
+        if isinstance(value, np.generic) and not isinstance(value, np.longdouble):
+            return self.encode(value.item())
+        if isinstance(value, dict):
+            pairs = [self.encode(k) + b":" + self.encode(v) for k, v in value.items()]
+            return b"{" + b",".join(sorted(pairs)) + b"}"
+        if isinstance(value, list | tuple):
+            return b"[" + b",".join(map(self.encode, value)) + b"]"
+        if isinstance(value, set | frozenset):
+            return b"(" + b",".join(sorted(map(self.encode, value))) + b")"
+        if is_estimator(value) and id(value) not in self.known:
+            value = _equivalent(value)
+            if type(value) is str:  # a sampler
+                return self.encode(value)
+        return self.digest(value).encode()
+
+    def encode_array(self, array: np.ndarray) -> bytes:
+        if array.dtype.str == "<f8":  # the common case, without the checks below
+            return f"<f8{array.shape}".encode() + array.tobytes()
+        if array.dtype.names:  # field by field, since padding holds stray bytes
+            return self.encode({name: array[name] for name in array.dtype.names})
+        if array.dtype.kind not in "biufcmM":
+            return self.encode(array.tolist())
+        array = array.astype(array.dtype.newbyteorder("<"), copy=False)
+        return f"{array.dtype.str}{array.shape}".encode() + array.tobytes()
+
+
+def _is_chain(model: Any) -> bool:
+    """Tell whether this is known only to run some parts in turn."""
+    if isinstance(model, Recoded | RecodedPipeline):
+        return True
+    return isinstance(model, Pipeline) and (
+        is_plain_chain(model) or library_of(model) == "imblearn"
+    )
+
+
+def _equivalent(model: Any) -> Any:
+    """Return something simpler that predicts the same, or else the model."""
+    if not is_estimator(model):
+        return model
+    if is_unlearner(model) and is_fitted(model):
+        return model._predictive_state()
+    if (best := chosen(model)) is not model:
+        return best
+    return stand_in(model)
+
+
+def _state(value: Any) -> Any:
+    """Reduce one object to plain data."""
+    if not is_estimator(value):
+        return plain_state(value)
+    name, library = type(value).__name__, library_of(value)
+    if library != "sklearn" or name not in _STOCK:
+        state = {k: v for k, v in vars(value).items() if k not in _VOLATILE}
+        return [library, name, state]
+    state = attributes(value, _STOCK[name])
+    # Before scikit-learn 1.8, either setting could replace the softmax.
+    choices = vars(value).get("multi_class"), vars(value).get("solver")
+    if len(state.get("classes_", ())) > 2 and {"ovr", "liblinear"} & set(choices):
+        state["one against the rest"] = True
+    return state

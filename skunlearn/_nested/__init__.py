@@ -1,0 +1,75 @@
+"""The one place that walks nested estimators.
+
+There are three views of a nest. ``settings`` is how it is set up, a search's
+candidates included. ``contents`` is all that a save would reach. The containers' view
+is which fitted part is given which input.
+"""
+
+from ._containers import (
+    as_chain,
+    as_stock,
+    is_container,
+    is_plain_chain,
+    last_name,
+    leaves_with_input,
+    links,
+    map_leaves,
+    named_chain,
+    part_input,
+    parts,
+    walk,
+    with_links,
+    with_parts,
+)
+from ._contents import contents, copied
+from ._kinds import (
+    chosen,
+    describe,
+    is_estimator,
+    is_fitted,
+    is_placeholder,
+    is_sampler,
+    is_search,
+    is_unlearner,
+    library_of,
+)
+from ._recoder import Categories, Recoded, RecodedPipeline, recoded
+from ._serving import for_serving, stand_in
+from ._settings import Setting, overridden, settings
+
+__all__ = [
+    "Categories",
+    "Recoded",
+    "RecodedPipeline",
+    "Setting",
+    "as_chain",
+    "as_stock",
+    "chosen",
+    "contents",
+    "copied",
+    "describe",
+    "for_serving",
+    "is_container",
+    "is_estimator",
+    "is_fitted",
+    "is_placeholder",
+    "is_plain_chain",
+    "is_sampler",
+    "is_search",
+    "is_unlearner",
+    "last_name",
+    "leaves_with_input",
+    "library_of",
+    "links",
+    "map_leaves",
+    "named_chain",
+    "overridden",
+    "part_input",
+    "parts",
+    "recoded",
+    "settings",
+    "stand_in",
+    "walk",
+    "with_links",
+    "with_parts",
+]

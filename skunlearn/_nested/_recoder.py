@@ -1,0 +1,212 @@
+"""Giving a model a categorical column with the categories that it was fitted with.
+
+A fit sees only the categories that its rows hold, since the list would outlive their
+holders. So a part that reads a column's codes must be given that same list to predict.
+
+Exports hold the two classes here, so their names and their place must not change.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+from sklearn.base import clone
+from sklearn.pipeline import Pipeline
+from sklearn.utils import get_tags
+from sklearn.utils.metaestimators import available_if
+from sklearn.utils.validation import check_is_fitted
+
+from ._kinds import library_of
+
+#: For each column, its name and then its categories in order.
+Categories = list[list[Any]]
+
+_READS_ROWS = ("apply", "decision_", "predict", "score", "staged_", "transform")
+
+
+def is_categorical(column: Any) -> bool:
+    """Tell whether a pandas or polars column has a list of categories."""
+    return type(column.dtype).__name__ in ("CategoricalDtype", "Enum")
+
+
+def _pandas_forms(column: Any, values: Any) -> list[Any]:
+    """Recode a column: with other values as missing, and with them after the rest."""
+    import pandas as pd
+
+    known = pd.Index(values, tupleize_cols=False)
+    held = column.cat.remove_unused_categories().cat.categories
+    others = held[~held.isin(known)]
+    lists = [known, known.append(others)] if len(others) else [known]
+    return [column.cat.set_categories(categories) for categories in lists]
+
+
+def _polars_forms(column: Any, values: Any) -> list[Any]:
+    import polars as pl
+
+    texts = column.cast(pl.String)
+    others = sorted(set(texts.drop_nulls().unique()) - set(values))
+    lists = [values, [*values, *others]] if others else [values]
+    return [texts.cast(pl.Enum(categories), strict=False) for categories in lists]
+
+
+def _with_column(X: Any, name: Any, column: Any) -> Any:
+    if len(X.shape) == 1:
+        return column
+    if library_of(X) == "polars":
+        return X.with_columns(column)
+    X = X.copy(deep=False)
+    X[name] = column
+    return X
+
+
+def call_recoded(method: Callable[[Any], Any], X: Any, categories: Any) -> Any:
+    """Call a method of a model on X, with the categories that the model knows.
+
+    Any other value is passed on as it is, unless the model cannot take a longer list,
+    as ``get_dummies`` and XGBoost cannot. It then counts as missing.
+    """
+    if not categories or not (hasattr(X, "iloc") or library_of(X) == "polars"):
+        return method(X)
+    forms = _polars_forms if library_of(X) == "polars" else _pandas_forms
+    longer = []
+    for name, values in categories:
+        is_series = len(X.shape) == 1
+        if (is_series or name in X.columns) and is_categorical(
+            column := X if is_series else X[name]
+        ):
+            known, *others = forms(column, values)
+            X = _with_column(X, name, known)
+            longer += [(name, form) for form in others]
+    if not longer:
+        return method(X)
+    return _with_others(method, X, longer)
+
+
+def _with_others(method: Callable[[Any], Any], X: Any, longer: list[Any]) -> Any:
+    """Try each longer list, since only running a user's code shows if it suits."""
+    try:
+        result = method(X)
+    except Exception:  # it takes no missing value, so there is no choice
+        for name, column in longer:
+            X = _with_column(X, name, column)
+        return method(X)
+    for name, column in longer:
+        with suppress(Exception):
+            other = method(trial := _with_column(X, name, column))
+            if np.shape(other) == np.shape(result):
+                X, result = trial, other
+    return result
+
+
+def _starts_at_zero(key: Any, length: int) -> bool:
+    return isinstance(key, slice) and key.indices(length)[0] == 0
+
+
+class Recoded:
+    """A fitted model behind a recoder. It has all of the model's attributes."""
+
+    def __init__(self, model: Any, categories: Categories) -> None:
+        self._model, self._categories = model, categories
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("__") or "_model" not in vars(self):
+            raise AttributeError(name)
+        value = getattr(self._model, name)
+        if not (callable(value) and name.startswith(_READS_ROWS)):
+            return value
+
+        @functools.wraps(value)
+        def method(X: Any, *args: Any, **params: Any) -> Any:
+            return call_recoded(
+                lambda X: value(X, *args, **params), X, self._categories
+            )
+
+        return method
+
+    def fit(self, *args: Any, **params: Any) -> Recoded:
+        """Fit the model afresh, after which there is nothing to recode."""
+        self._model.fit(*args, **params)
+        self._categories = []
+        return self
+
+    def __getitem__(self, key: Any) -> Any:
+        part = self._model[key]
+        is_first = _starts_at_zero(key, len(self._model))
+        return recoded(part, self._categories) if is_first else part
+
+    def __len__(self) -> int:
+        return len(self._model)
+
+    def __bool__(self) -> bool:
+        return True
+
+    def __repr__(self) -> str:
+        return f"Recoded({self._model!r})"
+
+    def __sklearn_clone__(self) -> Any:
+        return clone(self._model)
+
+    def __sklearn_tags__(self) -> Any:
+        return get_tags(self._model)
+
+    def __sklearn_is_fitted__(self) -> bool:
+        check_is_fitted(self._model)
+        return True
+
+
+def _recoding(name: str, *, takes_rows: bool = True) -> Any:
+    @functools.wraps(getattr(Pipeline, name))
+    def method(self: RecodedPipeline, X: Any, *args: Any, **params: Any) -> Any:
+        view = self._view()
+        stock = getattr(super(RecodedPipeline, view), name)
+        categories = view._categories if takes_rows else None
+        return call_recoded(lambda X: stock(X, *args, **params), X, categories)
+
+    def is_offered(self: RecodedPipeline) -> bool:
+        return bool(getattr(super(RecodedPipeline, self), name))
+
+    return available_if(is_offered)(method)
+
+
+class RecodedPipeline(Pipeline):
+    """scikit-learn's pipeline behind a recoder."""
+
+    _categories: Categories | None = None
+
+    predict = _recoding("predict")
+    predict_proba = _recoding("predict_proba")
+    predict_log_proba = _recoding("predict_log_proba")
+    decision_function = _recoding("decision_function")
+    score_samples = _recoding("score_samples")
+    score = _recoding("score")
+    transform = _recoding("transform")
+    inverse_transform = _recoding("inverse_transform", takes_rows=False)
+
+    def _view(self) -> Any:
+        """Return the pipeline on which one prediction is made."""
+        return self
+
+    def _fit(self, *args: Any, **params: Any) -> Any:
+        self._categories = None  # the steps are about to learn others
+        return super()._fit(*args, **params)
+
+    def __getitem__(self, ind: Any) -> Any:
+        part = super().__getitem__(ind)
+        if self._categories and _starts_at_zero(ind, len(self)):
+            part._categories = self._categories
+        return part
+
+
+def recoded(model: Any, categories: Categories | None) -> Any:
+    """Put a recoder before a fitted model, if it needs one."""
+    if not categories:
+        return model
+    if type(model) is not Pipeline:
+        return Recoded(model, categories)
+    pipeline = RecodedPipeline(model.steps)
+    pipeline.__dict__.update(vars(model), _categories=categories)
+    return pipeline

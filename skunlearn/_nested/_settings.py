@@ -1,0 +1,136 @@
+"""How a nest is set up: every parameter at any depth, a search's candidates too."""
+
+from __future__ import annotations
+
+import functools
+import types
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+from sklearn.frozen import FrozenEstimator
+
+from ._kinds import is_estimator, is_fitted
+
+# A function's closure can reach a whole program, so it is followed only so far.
+_MAX_HOLDERS = 3
+_SEQUENCES = (list, tuple)
+
+
+class Setting(NamedTuple):
+    """An estimator or a value that one is set up with."""
+
+    #: Its path, in the style of ``set_params``. A list's entries have the list's name.
+    name: str
+    value: Any
+    #: Whether a function or a plain object holds it, so that ``clone`` does not renew it.
+    is_held: bool
+
+    @property
+    def key(self) -> str:
+        """The last part of the name."""
+        return self.name.rpartition("__")[2]
+
+
+def settings(value: Any, name: str = "") -> Iterator[Setting]:
+    """Yield a value and all that is within it, but for the inside of frozen parts."""
+    seen: dict[int, Any] = {}
+
+    def visit(name: str, value: Any, n_holders: int) -> Iterator[Setting]:
+        if hasattr(value, "__dict__") or (n_holders and isinstance(value, list | dict)):
+            if id(value) in seen:
+                return
+            seen[id(value)] = value
+        yield Setting(name, value, n_holders > 0)
+        if isinstance(value, FrozenEstimator) or (n_holders and is_fitted(value)):
+            return
+        for key, part in _members(value):
+            yield from visit(_joined(name, key), part, n_holders)
+        if n_holders < _MAX_HOLDERS:
+            for key, part in _held(value):
+                yield from visit(_joined(name, key), part, n_holders + 1)
+
+    return visit(name, value, 0)
+
+
+def _joined(name: str, key: Any) -> str:
+    return name if key is None else f"{name}__{key}" if name else str(key)
+
+
+def _members(value: Any) -> list[tuple[Any, Any]]:
+    if is_estimator(value):
+        own = value.get_params(deep=False)
+        # A container's parts come first, so that they go by their own names.
+        named = [
+            (entry[0], entry[1])
+            for entries in own.values()
+            if isinstance(entries, _SEQUENCES)
+            for entry in entries
+            if _is_named_part(entry)
+        ]
+        return [*named, *own.items()]
+    if isinstance(value, dict):
+        return list(value.items())
+    return [(None, item) for item in value] if isinstance(value, _SEQUENCES) else []
+
+
+def _is_named_part(entry: Any) -> bool:
+    is_long_enough = isinstance(entry, _SEQUENCES) and len(entry) > 1
+    return is_long_enough and isinstance(entry[0], str) and is_estimator(entry[1])
+
+
+def _held(value: Any) -> list[tuple[Any, Any]]:
+    if isinstance(value, types.MethodType):
+        return [(None, value.__self__)]
+    if isinstance(value, functools.partial):
+        return [(None, value.func), (None, value.args), *value.keywords.items()]
+    if isinstance(value, types.FunctionType):
+        return [(None, item) for item in bound_values(value)]
+    is_table = hasattr(value, "shape")
+    if is_estimator(value) or is_table or isinstance(value, type | types.ModuleType):
+        return []
+    return list(getattr(value, "__dict__", {}).items())
+
+
+def bound_values(function: types.FunctionType) -> list[Any]:
+    """List what a function carries: its defaults, and the variables that it closes on."""
+    cells = (cell for cell in function.__closure__ or () if cell != types.CellType())
+    return [
+        *(function.__defaults__ or ()),
+        *(function.__kwdefaults__ or {}).values(),
+        *(cell.cell_contents for cell in cells),
+    ]
+
+
+@contextmanager
+def overridden(model: Any, change: Callable[[Any, str, Any], Any]) -> Iterator[None]:
+    """Give a clone other parameters while it is fitted, and then its own again.
+
+    ``change(owner, key, value)`` returns the value to use, or the same to leave it.
+    """
+    originals = []
+
+    def visit(owner: Any, key: str, value: Any) -> Any:
+        if (changed := change(owner, key, value)) is not value:
+            return changed
+        if is_estimator(value) and not isinstance(value, FrozenEstimator):
+            for name, old in value.get_params(deep=False).items():
+                if (new := visit(value, name, old)) is not old:
+                    originals.append((value, name, old))
+                    setattr(value, name, new)
+        elif type(value) is dict:
+            items = {k: visit(owner, str(k), v) for k, v in value.items()}
+            if any(items[k] is not v for k, v in value.items()):
+                return items
+        elif type(value) in _SEQUENCES:
+            entries = [visit(owner, key, entry) for entry in value]
+            if any(new is not old for new, old in zip(entries, value, strict=True)):
+                return type(value)(entries)
+        return value
+
+    try:
+        visit(None, "", model)
+        yield
+    finally:
+        for owner, name, value in originals:
+            setattr(owner, name, value)

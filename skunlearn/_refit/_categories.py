@@ -1,0 +1,108 @@
+"""Which categorical columns reach a part that may read their codes."""
+
+from __future__ import annotations
+
+from enum import IntEnum
+from typing import Any
+
+import numpy as np
+from sklearn.compose import ColumnTransformer
+from sklearn.feature_selection import SelectorMixin
+from sklearn.frozen import FrozenEstimator
+from sklearn.pipeline import Pipeline
+from sklearn.preprocessing import FunctionTransformer
+
+from .._compat import gives_frames, input_columns
+from .._nested import (
+    Categories,
+    chosen,
+    contents,
+    is_container,
+    is_estimator,
+    is_placeholder,
+    is_sampler,
+    is_unlearner,
+    library_of,
+    parts,
+)
+from .._nested._recoder import is_categorical
+from .._rows import Rows
+from .._rows._frames import is_frame
+
+# These match categories by value, whatever their codes.
+_BY_VALUE = ("sklearn", "lightgbm")
+
+
+class _Fate(IntEnum):
+    """What becomes of a categorical column in one part."""
+
+    CONSUMED = 0
+    PASSED_ON = 1
+    READ = 2
+
+
+def _columns(X: Any) -> list[Any]:
+    if not is_frame(X):
+        return []
+    if len(X.shape) == 1:
+        return [X]
+    return X.get_columns() if library_of(X) == "polars" else [c for _, c in X.items()]
+
+
+def _fate(part: Any, name: Any, place: int | None) -> _Fate:
+    """Follow a column, which has some place among the part's input, if that is known."""
+    part = chosen(part)
+    if is_placeholder(part) or is_sampler(part):
+        return _Fate.CONSUMED if part == "drop" else _Fate.PASSED_ON
+    if is_unlearner(part) and "history_" in vars(part):
+        return _Fate.CONSUMED  # it has a recoder of its own
+    if isinstance(part, Pipeline):
+        for _, step in part.steps:
+            if (fate := _fate(step, name, place)) != _Fate.PASSED_ON:
+                return fate
+            place = None
+        return _Fate.PASSED_ON
+    if isinstance(part, FrozenEstimator):
+        return _fate(part.estimator, name, place)
+    if library_of(part) not in _BY_VALUE:
+        return _Fate.READ
+    if isinstance(part, FunctionTransformer):
+        return _Fate.PASSED_ON if part.func is None else _Fate.READ
+    fates = [_fate(inner, name, None) for inner in _receivers(part, name, place)]
+    fate = max([_Fate(isinstance(part, SelectorMixin)), *fates])
+    is_lost = fate == _Fate.PASSED_ON and not gives_frames(part)
+    return _Fate.CONSUMED if is_lost else fate
+
+
+def _receivers(part: Any, name: Any, place: int | None) -> list[Any]:
+    """List the fitted estimators inside one that may be handed a column."""
+    if type(part) is ColumnTransformer:
+        names = list(getattr(part, "feature_names_in_", ()))
+        place = names.index(name) if name in names else place
+        return [
+            inner
+            for key, inner in parts(part)
+            if place is None or place in input_columns(part, key)
+        ]
+    if is_container(part):
+        return [inner for _, inner in parts(part)]
+    learned = [v for k, v in vars(part).items() if k[0] != "_" and k[-1] == "_"]
+    found = contents(learned, enter=lambda value: not is_estimator(value))
+    return list(filter(is_estimator, found))
+
+
+def categories_for(model: Any, rows: Rows, positions: np.ndarray) -> Categories:
+    """Return the recoding that a model needs, which was fitted on these rows."""
+    read = [
+        place
+        for place, column in enumerate(_columns(rows.take("X", positions[:1])))
+        if is_categorical(column) and _fate(model, column.name, place) == _Fate.READ
+    ]
+    columns = _columns(rows.take("X", positions)) if read else []
+    return [[columns[place].name, _values(columns[place])] for place in read]
+
+
+def _values(column: Any) -> Any:
+    categories = column.dtype.categories
+    is_plain = isinstance(categories.dtype, np.dtype) and categories.dtype != object
+    return categories.to_numpy(copy=True) if is_plain else categories.to_list()

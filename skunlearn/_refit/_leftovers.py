@@ -1,0 +1,58 @@
+"""Finding the parts of an export that need training rows to work."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from sklearn.frozen import FrozenEstimator
+
+from .._nested import contents, describe, is_estimator, leaves_with_input, library_of
+from ._tables import RowIndex, as_table, row_keys
+
+# Where scikit-learn's estimators keep training rows, or note which ones they keep.
+_ROW_ATTRIBUTES = frozenset(
+    {"_fit_X", "X_fit_", "X_train_", "component_indices_", "support_vectors_"}
+)
+# What these learn is a list of values or a few statistics, which can equal rows.
+_SUMMARIES = ("sklearn.preprocessing", "sklearn.feature_extraction")
+
+
+def parts_with_rows(exported: Any, X: Any, name: str = "") -> Iterator[str]:
+    """Describe each part that holds rows. ``X`` is the retained rows, if any are kept."""
+    for key, part, given in leaves_with_input(exported, X, name):
+        if _is_known_to_keep_rows(part) or (
+            given is not None and _has_copies(part, given)
+        ):
+            yield describe(key, part)
+
+
+def _is_known_to_keep_rows(part: Any) -> bool:
+    # A frozen part's rows are other people's, unless copies show otherwise.
+    found = contents(part, enter=lambda value: not isinstance(value, FrozenEstimator))
+    return any(
+        is_estimator(value) and not _ROW_ATTRIBUTES.isdisjoint(vars(value))
+        for value in found
+    )
+
+
+def _has_copies(part: Any, X: Any) -> bool:
+    def is_summary(value: Any) -> bool:
+        has_arguments = library_of(value) == "sklearn" and hasattr(value, "kw_args")
+        return type(value).__module__.startswith(_SUMMARIES) and not has_arguments
+
+    index = RowIndex(X)
+    blank = row_keys(np.zeros((1, 1)))
+    for value in contents(part, enter=lambda value: not is_summary(value)):
+        if not (isinstance(value, list) or hasattr(type(value), "shape")):
+            continue
+        if not index.row_shape and as_table(value).dtype.kind not in "OSU":
+            continue  # of single values, only texts tell
+        if (held := index.keys_of(value)) is not None:
+            held = np.setdiff1d(held, blank)
+            # One match can be chance: a mean, or a cluster of one.
+            n_shared = np.isin(held, index.keys).sum()
+            if n_shared > 1 and 2 * n_shared >= len(held):
+                return True
+    return False
