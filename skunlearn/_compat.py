@@ -9,6 +9,7 @@ from typing import Any
 
 from sklearn.base import _fit_context
 from sklearn.utils import _safe_indexing
+from sklearn.utils._mask import _get_mask
 from sklearn.utils._param_validation import (
     HasMethods,
     Interval,
@@ -93,9 +94,10 @@ def gives_frames(transformer: Any) -> bool:
     return _get_output_config("transform", transformer)["dense"] != "default"
 
 
-def imputer_input(imputer: Any, X: Any) -> Any:
-    """Convert X as a fitted SimpleImputer does."""
-    return imputer._validate_input(X, in_fit=False)
+def imputer_input(imputer: Any, X: Any) -> tuple[Any, Any]:
+    """Convert X as a fitted SimpleImputer does, and mark what it takes for missing."""
+    X = imputer._validate_input(X, in_fit=False)
+    return X, _get_mask(X, imputer.missing_values)
 
 
 def infrequent_places(

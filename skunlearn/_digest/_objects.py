@@ -24,6 +24,8 @@ def plain_state(value: Any) -> Any:
         return [value.start, value.stop, value.step]
     if isinstance(value, types.FunctionType):
         return _function_state(value)
+    if isinstance(value, functools.partial):
+        return [name, value.func, value.args, value.keywords]
     if isinstance(value, types.CodeType):
         return [value.co_code, value.co_consts, value.co_names]
     if isinstance(value, type | types.ModuleType | np.ufunc):

@@ -158,6 +158,18 @@ class Recoded:
         return True
 
 
+def as_in_stock(name: str) -> Any:
+    """Offer a method where scikit-learn's pipeline does, and give its reason if not."""
+
+    def is_offered(pipeline: Any) -> bool:
+        try:
+            return bool(getattr(Pipeline(pipeline.steps), name))
+        except AttributeError as error:
+            raise error.__cause__ or error from None
+
+    return available_if(is_offered)
+
+
 def _recoding(name: str, *, takes_rows: bool = True) -> Any:
     @functools.wraps(getattr(Pipeline, name))
     def method(self: RecodedPipeline, X: Any, *args: Any, **params: Any) -> Any:
@@ -166,10 +178,7 @@ def _recoding(name: str, *, takes_rows: bool = True) -> Any:
         categories = view._categories if takes_rows else None
         return call_recoded(lambda X: stock(X, *args, **params), X, categories)
 
-    def is_offered(self: RecodedPipeline) -> bool:
-        return bool(getattr(super(RecodedPipeline, self), name))
-
-    return available_if(is_offered)(method)
+    return as_in_stock(name)(method)
 
 
 class RecodedPipeline(Pipeline):

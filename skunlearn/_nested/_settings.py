@@ -37,7 +37,10 @@ def settings(value: Any, name: str = "") -> Iterator[Setting]:
     seen: dict[int, Any] = {}
 
     def visit(name: str, value: Any, n_holders: int) -> Iterator[Setting]:
-        if hasattr(value, "__dict__") or (n_holders and isinstance(value, list | dict)):
+        is_scalar = isinstance(value, str | int | float | None)
+        if is_estimator(value) or (
+            n_holders and not is_scalar
+        ):  # parts are met twice, and may loop
             if id(value) in seen:
                 return
             seen[id(value)] = value

@@ -38,6 +38,8 @@ class FitCall(NamedTuple):
     ) -> tuple[FitCall, Rows]:
         """Copy the arguments of a fit."""
         _check_not_pairwise(model)
+        if X is None:
+            raise ValueError("X is None, but a model that forgets needs rows to keep.")
         params = {name: value for name, value in params.items() if value is not None}
         X = list(X) if hasattr(X, "__next__") else X
         if sample_ids is None:

@@ -20,7 +20,6 @@ from typing import Any
 
 import numpy as np
 from sklearn import pipeline as stock
-from sklearn.utils.metaestimators import available_if
 
 from .._compat import SETTINGS, _fit_context
 from .._digest import DIGEST_VERSION, model_digest
@@ -38,6 +37,7 @@ from .._nested import (
     walk,
     with_links,
 )
+from .._nested._recoder import as_in_stock
 from .._refit import FitCall, Survivors, categories_for, parts_with_rows
 from .._refit._rewritten import Rewritten, without_generators
 from .._rows import Request, Tally
@@ -57,10 +57,6 @@ _CHANGED = (
 )
 _CATEGORIES = "The lists of categories, which were read from these rows."
 _NO_ROWS = np.empty(0, dtype=np.int64)
-
-
-def _last_has(method: str) -> Any:
-    return lambda self: hasattr(stock.Pipeline(self.steps), method)
 
 
 class Pipeline(BaseUnlearner, RecodedPipeline):
@@ -139,13 +135,13 @@ class Pipeline(BaseUnlearner, RecodedPipeline):
         self._fit_by("fit", X, y, params)
         return self
 
-    @available_if(_last_has("fit_transform"))
+    @as_in_stock("fit_transform")
     @_fit_context(prefer_skip_nested_validation=False)
     def fit_transform(self, X: Any, y: Any = None, **params: Any) -> Any:
         """Fit as :meth:`fit` does, and return the transformed rows."""
         return self._fit_by("fit_transform", X, y, params)
 
-    @available_if(_last_has("fit_predict"))
+    @as_in_stock("fit_predict")
     @_fit_context(prefer_skip_nested_validation=False)
     def fit_predict(self, X: Any, y: Any = None, **params: Any) -> Any:
         """Fit as :meth:`fit` does, and return the last step's predictions."""
@@ -240,6 +236,8 @@ class Pipeline(BaseUnlearner, RecodedPipeline):
         params: dict[str, Any],
     ) -> Guarantee:
         fitter, self._rows = Fitter.of(self, X, y, params, rewritten)
+        given = self._rows.retained("X") if hasattr(X, "__next__") else X
+        self._survivors = Survivors.of_fit(self, "", fitter.call, given)._asdict()
         fitted = fitter.run(self, self._rows, method)
         outputs.append(fitted.output)
         self._call, self._drafts = fitted.fitter.saved(), links(fitted.model)
@@ -250,8 +248,7 @@ class Pipeline(BaseUnlearner, RecodedPipeline):
             last._is_step = can_follow or isinstance(last._rows, Tally)
         self._stage(head, last)
         keeps_rows = not self._delegates() or last._keeps_rows()
-        given = self._rows.retained("X") if hasattr(X, "__next__") else X
-        self._note_survivors(with_seeds=keeps_rows, X=given)
+        self._note_survivors(with_seeds=keeps_rows)
         self._note_categories()
         if not keeps_rows:
             self._rows, self._call = Tally(self._rows.n_total), None
@@ -259,16 +256,12 @@ class Pipeline(BaseUnlearner, RecodedPipeline):
             self._cache = self._prepare(head, last)
         return self._guarantee()
 
-    def _note_survivors(self, with_seeds: bool = True, X: Any = None) -> None:
-        """Look through the steps that were just fitted. ``X`` is all rows, in a fit."""
+    def _note_survivors(self, with_seeds: bool = True) -> None:
+        """Look through the steps. A last step that unlearns answers for itself."""
         *steps, last = self._drafts or links(self)
         own = with_links(self, iter([*steps, None if self._delegates() else last]))
-        found = Survivors.restore(self._survivors)
-        found = found.plus(Survivors.of(own, with_seeds=with_seeds))
-        if X is not None:
-            whole = with_links(self, iter([*steps, last]))
-            found = found.plus(Survivors.of_fit(whole, "", self._fit_call().call, X))
-        self._survivors = found._asdict()
+        found = Survivors.of(own, with_seeds=with_seeds)
+        self._survivors = Survivors.restore(self._survivors).plus(found)._asdict()
 
     def _note_categories(self) -> None:
         steps = as_stock(with_links(self, iter(self._drafts or links(self))))
@@ -462,7 +455,9 @@ class Pipeline(BaseUnlearner, RecodedPipeline):
         per_row = {name: f"parameter {name}" for name in old["per_row"]}
         call = FitCall.of_format_1(per_row, old["constants"], old["config"], self._rows)
         self._call = Fitter(call, old["earlier"], old["rewritten"]).saved()
-        self._note_survivors(X=self._rows.retained("X"))
+        X = self._rows.retained("X")
+        self._survivors = Survivors.of_fit(self, "", call, X)._asdict()
+        self._note_survivors()
         self._note_categories()
 
 

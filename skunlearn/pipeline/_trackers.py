@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 from scipy import sparse
-from sklearn.impute import MissingIndicator
 from sklearn.preprocessing import OrdinalEncoder
 from sklearn.utils import check_array
 
@@ -191,9 +190,7 @@ class ImputerTracker(StepTracker):
     def indicators(self, step: Any, X: Any) -> Any:
         if sparse.issparse(X):
             raise Untrackable("its input is sparse")
-        X = imputer_input(step, X)
-        finder = MissingIndicator(missing_values=step.missing_values, features="all")
-        missing = np.asarray(finder.fit_transform(X))
+        X, missing = imputer_input(step, X)
         self.had_missing, self.windows, codes = missing.any(axis=0), [], []
         for column, is_missing in zip(X.T, missing.T, strict=True):
             window, places = self._window(step.strategy, column[~is_missing])

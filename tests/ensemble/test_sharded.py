@@ -151,3 +151,8 @@ def test_n_jobs_can_be_changed_after_fit(monkeypatch):
     )
     model.set_params(n_jobs=3).unlearn(range(10))
     assert asked == [3]
+
+
+def test_too_many_shards_are_refused_at_once():
+    with pytest.raises(ValueError, match=r"n_shards.*1000000"):
+        ShardedUnlearner(Ridge(), 10**9).fit(np.eye(3), np.arange(3))

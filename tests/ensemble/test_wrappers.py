@@ -202,3 +202,16 @@ def test_metadata_routing(wrap):
     refit = wrap(Ridge())
     refit.fit(X[rows], y[rows], sample_ids=IDS[rows], sample_weight=weights[rows])
     np.testing.assert_array_equal(model.predict(X), refit.predict(X))
+
+
+class ByGroup(Ridge):
+    def predict(self, X, group=None):
+        return super().predict(X) + group
+
+
+@pytest.mark.parametrize("routing", [False, True])
+def test_parameters_reach_predict(wrap, routing):
+    with config_context(enable_metadata_routing=routing):
+        inner = ByGroup().set_predict_request(group="team") if routing else ByGroup()
+        found = wrap(inner).fit(X, y).predict(X, **{"team" if routing else "group": 5})
+    np.testing.assert_allclose(found, wrap(Ridge()).fit(X, y).predict(X) + 5)

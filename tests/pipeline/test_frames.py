@@ -88,3 +88,13 @@ def test_a_column_changes_type_when_its_last_null_leaves():
     model = make_pipeline(ages, MinMaxScaler(), SimpleImputer(**FIXED), CoreSwapRidge())
     expected = MinMaxScaler().fit(X[1:].to_numpy())
     assert model.fit(X, np.arange(5)).unlearn(0)[1].scale_ == expected.scale_
+
+
+@pytest.mark.parametrize("dtype", ["Int64", "Float64", "string"])
+def test_an_imputer_of_pd_na(dtype):
+    X = pd.DataFrame({"a": pd.array([1, None, 2, 2, 1, 1, 2], "Int64").astype(dtype)})
+    imputer = SimpleImputer(missing_values=pd.NA, strategy="most_frequent")
+    model = make_pipeline(imputer, OneHotEncoder(), CoreSwapRidge()).fit(
+        X, np.arange(7)
+    )
+    assert float(model.unlearn(0)[0].statistics_[0]) == 2

@@ -1,0 +1,186 @@
+"""Every export takes one route, holds no rows, and matches its certificate."""
+
+import pickle
+from functools import partial
+
+import numpy as np
+import pytest
+from oracles import reloaded
+from sklearn.base import clone
+from sklearn.calibration import CalibratedClassifierCV
+from sklearn.ensemble import BaggingClassifier, StackingClassifier, VotingClassifier
+from sklearn.frozen import FrozenEstimator
+from sklearn.linear_model import LogisticRegression
+from sklearn.model_selection import FixedThresholdClassifier, GridSearchCV
+from sklearn.multiclass import OneVsRestClassifier
+from sklearn.neighbors import KNeighborsClassifier
+from sklearn.neural_network import MLPClassifier
+from sklearn.pipeline import make_pipeline as stock
+from sklearn.preprocessing import FunctionTransformer, StandardScaler
+from sklearn.semi_supervised import LabelSpreading
+from sklearn.svm import SVC
+
+from skunlearn import (
+    CoreSwapRidge,
+    NewtonUnlearnLogistic,
+    RateConstrainedDPClassifier,
+    RetrainUnlearner,
+    ShardedUnlearner,
+)
+from skunlearn._digest import model_digest
+from skunlearn.audit import find_residue
+from skunlearn.pipeline import make_pipeline
+
+rng = np.random.default_rng(0)
+X = rng.normal(size=(120, 3))
+y = X[:, 0] + rng.normal(size=120) > 0.5
+IDS = [f"person-{row}" for row in range(120)]
+SEED = 1_234_567_891
+NEWTON = NewtonUnlearnLogistic(random_state=SEED)
+WRAPPERS = [RetrainUnlearner, partial(ShardedUnlearner, n_shards=2)]
+every_route = pytest.mark.parametrize(
+    "wrap", [make_pipeline, *WRAPPERS], ids=["pipeline", "retrain", "sharded"]
+)
+
+
+def resampled():
+    from imblearn.over_sampling import SMOTE
+    from imblearn.pipeline import make_pipeline
+
+    return make_pipeline(StandardScaler(), SMOTE(), NEWTON)
+
+
+def private():
+    return RateConstrainedDPClassifier(
+        constraints=None, max_steps=5, keep_data=True, random_state=SEED
+    )
+
+
+def library(name):
+    return pytest.importorskip(name)
+
+
+NESTS = {
+    "calibrated": lambda: CalibratedClassifierCV(NEWTON, cv=2),
+    "threshold": lambda: FixedThresholdClassifier(private(), threshold=0.3),
+    "candidates": lambda: GridSearchCV(
+        stock(LogisticRegression()), {"logisticregression": [NEWTON]}, cv=2
+    ),
+    "voting": lambda: VotingClassifier(
+        [("a", make_pipeline(StandardScaler(), NEWTON))]
+    ),
+    "stacking": lambda: StackingClassifier([("a", NEWTON)], NEWTON, cv=2),
+    "bagging": lambda: BaggingClassifier(RetrainUnlearner(LogisticRegression()), 2),
+    "one against the rest": lambda: OneVsRestClassifier(ShardedUnlearner(NEWTON, 2)),
+    "wrapped pipeline": lambda: RetrainUnlearner(stock(StandardScaler(), NEWTON)),
+    "sampler": lambda: library("imblearn") and resampled(),
+    "samplers within": lambda: library("imblearn.ensemble").BalancedBaggingClassifier(
+        NEWTON, 2, sampler=library("imblearn.over_sampling").SMOTE()
+    ),
+    "lightgbm": lambda: library("lightgbm").LGBMClassifier(
+        n_estimators=3, verbose=-1, n_jobs=1
+    ),
+    "xgboost": lambda: library("xgboost").XGBClassifier(n_estimators=3, n_jobs=1),
+}
+
+
+@every_route
+@pytest.mark.parametrize("nest", NESTS)
+@pytest.mark.filterwarnings("ignore:The features look unscaled")
+def test_an_export_is_clean_and_matches(wrap, nest):
+    model = wrap(clone(NESTS[nest]())).fit(X, y, sample_ids=IDS).unlearn(0)
+    exported = model.export()
+    assert not find_residue(exported, X, ids=IDS)
+    assert not find_residue(exported, ids=SEED)
+    np.testing.assert_array_equal(exported.predict(X), model.predict(X))
+    for same in (model, exported, reloaded(exported), reloaded(model).export()):
+        assert model.certificate_.matches(same)
+    assert not model.unlearn(range(1, 30)).certificate_.matches(exported)
+
+
+NEED_ROWS = [
+    KNeighborsClassifier(),
+    CalibratedClassifierCV(SVC(), cv=2),
+    stock(StandardScaler(), LabelSpreading()),
+    RetrainUnlearner(GridSearchCV(stock(StandardScaler(), LabelSpreading()), {}, cv=2)),
+]
+
+
+@pytest.mark.parametrize("inner", NEED_ROWS, ids=lambda inner: type(inner).__name__)
+def test_a_model_that_needs_its_rows(inner):
+    for wrap in WRAPPERS:
+        model = wrap(inner).fit(X, y)
+        with pytest.warns(UserWarning, match="holds retained training rows") as caught:
+            assert model.certificate_.matches(model.export())
+        assert [warning.filename for warning in caught] == [__file__]
+    with pytest.raises(ValueError, match="needs training rows"):
+        make_pipeline(inner).fit(X, y).export()
+
+
+def test_a_frozen_part_is_searched_for_these_rows_only():
+    def export(rows):
+        frozen = FrozenEstimator(KNeighborsClassifier().fit(rows, y))
+        return make_pipeline(CalibratedClassifierCV(frozen)).fit(X, y).export()
+
+    assert export(X + 1)
+    with pytest.raises(ValueError, match="needs training rows"):
+        export(X)
+
+
+def test_a_wrapper_exports_its_search_whole():
+    exported = (
+        RetrainUnlearner(GridSearchCV(NEWTON, {"C": [2]}, cv=2)).fit(X, y).export()
+    )
+    assert exported.best_params_ == {"C": 2}
+    assert b"skunlearn" not in pickle.dumps(exported)
+
+
+def times(factor):
+    return lambda rows: rows * factor
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda k: lambda rows, k=k: rows * k,
+        lambda k: lambda rows, *, k=k: rows * k,
+        lambda k: partial(np.multiply, k),
+        lambda k: partial(lambda rows, k: rows * k, k=k),
+        times,
+    ],
+    ids=["default", "keyword", "argument", "partial", "closure"],
+)
+def test_matches_reads_what_a_function_carries(make):
+    model = make_pipeline(FunctionTransformer(make(1)), CoreSwapRidge()).fit(X, y)
+    exported = model.export()
+    for factor in (1, 100):
+        exported[0].func = make(factor)
+        assert model.certificate_.matches(exported) == (factor == 1)
+
+
+def test_matches_reads_the_arguments_of_a_torch_factory():
+    nn = library("torch").nn
+
+    def network(slope):
+        return nn.Sequential(nn.Linear(3, 2), nn.LeakyReLU(slope), nn.Linear(2, 1))
+
+    model = private().set_params(module=partial(network, 0.1)).fit(X, y)
+    exported = model.export()
+    for slope in (0.1, 0.9):
+        exported.module = partial(network, slope)
+        assert model.certificate_.matches(exported) == (slope == 0.1)
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+def test_matches_reads_a_networks_last_activation():
+    model = RetrainUnlearner(MLPClassifier(2, max_iter=2)).fit(X, y)
+    exported = model.export()
+    exported.out_activation_ = "identity"
+    assert not model.certificate_.matches(exported)
+
+
+def test_a_digest_does_not_read_a_known_part_again():
+    parts = [np.zeros(100_000), np.ones(100_000)]
+    whole, known = model_digest(parts), {id(parts[0]): model_digest(parts[0])}
+    parts[0][5] = 1
+    assert model_digest(parts, known) == whole != model_digest(parts)
