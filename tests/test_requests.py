@@ -1,6 +1,7 @@
 """The request path that every estimator shares."""
 
 import copy
+import mmap
 import pickle
 import sys
 import threading
@@ -79,7 +80,7 @@ def test_positions_are_never_renumbered(idx):
         (NUMBERS + 2**53, [2**53 + 1001], [1]),
         ([2**70 + row for row in range(N)], 2**70 + 1, [1]),
         ([*range(N - 1), 2**63], [1.0, 2**63], [1, N - 1]),
-        (["a", "A", "a ", "a\0", "é", "\udc80", *NAMES[6:]], ["a", "\udc80"], [0, 5]),
+        (["a", "b", "c ", "d\0", "é", "\udc80", *NAMES[6:]], ["a", "\udc80"], [0, 5]),
     ],
 )
 @pytest.mark.parametrize("through", [lambda model: model, reloaded], ids=["", "loaded"])
@@ -121,6 +122,7 @@ ALWAYS_BAD = [
     ({"ids": ["c-1", None]}, "missing or blank"),
     ({"ids": ["c-1", " "]}, "missing or blank"),
     ({"ids": b"c-1"}, "of type bytes"),
+    ({"idx": bytearray(b"\x03")}, "Decode bytes"),
 ]
 
 
@@ -167,6 +169,26 @@ def test_numbers_that_could_name_the_wrong_person(ids, message):
 def test_bad_sample_ids(ids, message):
     with pytest.raises(ValueError, match=message):
         fitted(ids)
+
+
+def mapped(data):
+    memory = mmap.mmap(-1, len(data))
+    memory.write(data)
+    return memory
+
+
+@pytest.mark.parametrize("kind", [bytes, bytearray, memoryview, np.bytes_, mapped])
+def test_bytes_are_never_integers(kind):
+    model = fitted(range(N))
+    for given in (kind(b"\1\2"), [kind(b"\1")], (kind(b"\1"), kind(b"\2"))):
+        for name in ("idx", "ids"):
+            with pytest.raises(ValueError, match="Decode bytes"):
+                model.unlearn(**{name: given}, errors="ignore")
+    assert deleted(model) == []
+    with pytest.raises(ValueError, match="Decode bytes"):
+        fitted(kind(bytes(range(1, N + 1))))
+    with pytest.raises(ValueError, match="Decode bytes"):
+        fitted([kind(bytes([row + 1])) for row in range(N)])
 
 
 def test_requests_that_need_a_fit_or_ids():

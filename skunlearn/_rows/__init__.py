@@ -2,13 +2,7 @@
 
 from ._ids import check_sample_ids
 from ._labels import encode_labels, narrow
-from ._request import (
-    Request,
-    check_aligned,
-    check_mask_order,
-    has_row_order,
-    is_per_row,
-)
+from ._request import Request, check_aligned, is_per_row
 from ._store import Rows, Tally, restore
 
 __all__ = [
@@ -16,10 +10,8 @@ __all__ = [
     "Rows",
     "Tally",
     "check_aligned",
-    "check_mask_order",
     "check_sample_ids",
     "encode_labels",
-    "has_row_order",
     "is_per_row",
     "narrow",
     "restore",

@@ -12,7 +12,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._compat import _num_samples
-from ._request import check_aligned, is_instance
+from ._index_hash import IndexHash
+from ._request import is_instance, is_pandas, out_of_order
 
 _FAN_IN = 8
 
@@ -83,37 +84,38 @@ def _pairs_with(X: Any, values: Any) -> bool:
     return len(_parts(X)) == len(_parts(values))
 
 
-def _labels_only(part: Any) -> Any:
-    return part.to_frame().iloc[:, :0] if part.ndim == 1 else part.iloc[:, :0]
+def _hash_of_part(part: Any) -> IndexHash:
+    return IndexHash.of(getattr(part, "index", part))  # a Dask index has none
+
+
+def _index_hashes(X: Any, per_row: dict[str, Any]) -> dict[str, list[Any]]:
+    """Hash the indexes of a frame and of what goes with it, lazily and by parts."""
+    import dask
+
+    labelled = {k: v for k, v in per_row.items() if is_pandas(v) or _is_frame(v)}
+    if not _is_frame(X) or not labelled:
+        return {}
+    return {
+        name: list(map(dask.delayed(_hash_of_part), _parts(values)))
+        if is_dask(values)
+        else [_hash_of_part(values)]
+        for name, values in {"X": X, **labelled}.items()
+    }
+
+
+def check_indexes(hashes: dict[str, list[IndexHash]]) -> None:
+    """Refuse labels in another order than X's, which ``from_pandas`` has sorted."""
+    whole = {name: IndexHash.joined(parts) for name, parts in hashes.items()}
+    for name, index in whole.items():
+        if index.is_reordering_of(whole["X"]):
+            raise out_of_order(name)
 
 
 def _check_order(X: Any, **per_row: Any) -> None:
-    """Refuse labels in another order than X's, which ``from_pandas`` has sorted."""
-    if not _is_frame(X):
-        return
-    # The workers compare the labels of whatever is divided as X is.
-    labelled = {
-        name: values
-        for name, values in per_row.items()
-        if is_instance(values, "pandas", "DataFrame", "Series")
-        or (_is_frame(values) and values.divisions != X.divisions)
-    }
-    if not labelled:
-        return
     import dask
-    import pandas as pd
 
-    def labels(values: Any) -> Any:
-        if not is_dask(values):
-            return values
-        return pd.concat(dask.compute(*map(dask.delayed(_labels_only), _parts(values))))
-
-    check_aligned(labels(X), **{name: labels(v) for name, v in labelled.items()})
-
-
-def is_sorted_by_position(X: Any, n_rows: int) -> bool:
-    """Tell whether a frame is known to have its index sorted, from 0 to the end."""
-    return _is_frame(X) and (X.divisions[0], X.divisions[-1]) == (0, n_rows - 1)
+    if hashes := _index_hashes(X, per_row):
+        check_indexes(*dask.compute(hashes))
 
 
 def _recut(name: str, values: Any, lengths: tuple[int, ...]) -> Any:
@@ -153,7 +155,10 @@ def paired_parts(X: Any, **per_row: Any) -> list[tuple[Any, ...]]:
         for name, values in per_row.items()
         if values is not None and not _pairs_with(X, values)
     }
-    _check_order(X, **per_row)
+    # The workers compare the labels of whatever is divided as X is.
+    cuts = getattr(X, "divisions", None)
+    unlike = {k: v for k, v in per_row.items() if _is_frame(v) and v.divisions != cuts}
+    _check_order(X, **apart | unlike)
     if apart:
         lengths = _lengths(X)
         per_row |= {name: _recut(name, v, lengths) for name, v in apart.items()}
@@ -231,10 +236,11 @@ def map_rows(method: Callable[[Any], np.ndarray], X: Any, blank: np.ndarray) -> 
     return da.concatenate(pieces)
 
 
-def gather(*columns: Any) -> list[Any]:
-    """Bring any Dask data to the client, in one pass over what it shares."""
+def gather(X: Any, **columns: Any) -> list[Any]:
+    """Bring data on the rows of X to the client, in one pass that checks its order."""
     import dask
 
-    lazy = {i: _parts(values) for i, values in enumerate(columns) if is_dask(values)}
-    (parts,) = dask.compute(lazy)
-    return [np.concatenate(parts[i]) if i in lazy else c for i, c in enumerate(columns)]
+    lazy = {name: _parts(values) for name, values in columns.items() if is_dask(values)}
+    parts, hashes = dask.compute(lazy, _index_hashes(X, columns))
+    check_indexes(hashes)
+    return [np.concatenate(parts[k]) if k in lazy else v for k, v in columns.items()]

@@ -83,7 +83,7 @@ def fingerprinted(rows: Rows) -> Rows:
     marks = rows.storage(FINGERPRINT)
     if marks is None:
         marks = fingerprints(*map(rows.storage, ("X", "y", "sample_weight")))
-    return Rows({FINGERPRINT: marks})._but(_ids=rows._ids)
+    return Rows({FINGERPRINT: marks})._but(_ids=rows._ids, _origin=rows._origin)
 
 
 def appended(rows: Rows, arriving: Rows) -> Rows:
@@ -105,6 +105,8 @@ def appended(rows: Rows, arriving: Rows) -> Rows:
         n_retained=rows.n_retained + arriving.n_total,
         _alive=np.concatenate([rows.mask(), arriving.mask()]),
         _ids=ids,
+        # No one table had all these rows, so there is no order to check a mask by.
+        _origin=rows._origin.scrubbed(),
     )
 
 

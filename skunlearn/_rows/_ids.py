@@ -2,25 +2,44 @@
 
 from __future__ import annotations
 
-import unicodedata
-import warnings
-from typing import Any
+from typing import Any, NamedTuple
+from uuid import UUID
 
 import numpy as np
 
 from ._request import as_integers, as_vector, check_present, first_few
+from ._spelling import loosely
+from ._warn import warn_caller
 
 _SEPARATOR = b"\xff"  # never part of UTF-8
 _MIXER = 0x9E3779B97F4A7C15  # 2**64 over the golden ratio
+_HOW_THEY_DIFFER = (
+    "only by stray whitespace, letter case, Unicode form or the way a number is written"
+)
 
 
 def parse_ids(ids: Any, name: str) -> np.ndarray:
-    """Return a new array of int64, or of Python strings or large integers."""
+    """Return a new array of int64, or of Python strings or large integers.
+
+    A UUID becomes its standard string, so that either finds the same rows.
+    """
     values = as_vector(ids, name)
     check_present(values, name)
-    if all(isinstance(value, str) for value in values):
-        return np.array([str.__str__(value) for value in values.tolist()], dtype=object)
+    if len(values) and isinstance(values[0], bytes) and _is_arrow_uuid(ids):
+        values = np.array([UUID(bytes=value) for value in values], dtype=object)
+    if all(isinstance(value, (str, UUID)) for value in values):
+        texts = [
+            str.__str__(value) if isinstance(value, str) else UUID.__str__(value)
+            for value in values.tolist()
+        ]
+        return np.array(texts, dtype=object)
     return as_integers(values, name)
+
+
+def _is_arrow_uuid(ids: Any) -> bool:
+    """Tell whether NumPy got these bytes from Arrow's type for UUIDs."""
+    types = (getattr(ids, name, "") for name in ("dtypes", "type", "schema"))
+    return any("arrow.uuid" in str(kind) for kind in types)
 
 
 def check_sample_ids(sample_ids: Any, n_rows: int) -> np.ndarray:
@@ -34,11 +53,27 @@ def check_sample_ids(sample_ids: Any, n_rows: int) -> np.ndarray:
     return values
 
 
-def _loosely(text: str) -> str:
-    """Drop the differences that a spreadsheet or a typist introduces."""
-    if not text.isascii():
-        text = unicodedata.normalize("NFKC", text).strip("\ufeff\u200b")
-    return text.strip().casefold()
+class Lookup(NamedTuple):
+    """What a store holds of some ids."""
+
+    #: The sorted positions of the rows that have them.
+    positions: np.ndarray
+    #: The ids that a retained row has, and the others, each in the order given.
+    held: list[Any]
+    unknown: list[Any]
+    #: For an id of either sort, its other spellings that are held and not asked for.
+    near_misses: dict[str, list[str]]
+
+    def describe_near_misses(self, ids: list[Any]) -> str:
+        """Name the near misses of some of the ids, or return "" if they have none."""
+        missed = [id_ for id_ in ids if id_ in self.near_misses]
+        if not missed:
+            return ""
+        spellings = dict.fromkeys(it for id_ in missed for it in self.near_misses[id_])
+        return (
+            f"The model holds ids that differ from {first_few(missed)} "
+            f"{_HOW_THEY_DIFFER}: {first_few(spellings)}."
+        )
 
 
 class Ids:
@@ -61,7 +96,7 @@ class Ids:
 
     def _buckets(self, values: np.ndarray) -> np.ndarray:
         if self.are_strings:
-            hashes = (hash(_loosely(value or "")) for value in values)
+            hashes = (hash(loosely(value or "")) for value in values)
             values = np.fromiter(hashes, np.int64, len(values))
         elif values.dtype == object:
             values = np.array([value % 2**64 for value in values], dtype=np.uint64)
@@ -75,11 +110,11 @@ class Ids:
             self._table = np.argsort(buckets), np.concatenate([[0], sizes.cumsum()])
         return self._table
 
-    def find(self, ids: Any, alive: np.ndarray, skip_unknown: bool) -> np.ndarray:
-        """Return the sorted positions of the living rows that have these ids."""
+    def look_up(self, ids: Any, alive: np.ndarray) -> Lookup:
+        """Search the living rows. An unknown id is neither an error nor a warning."""
         wanted = parse_ids(ids, "ids")
         if not len(wanted):
-            return np.empty(0, dtype=np.int64)
+            return Lookup(np.empty(0, dtype=np.int64), [], [], {})
         if isinstance(wanted[0], str) != self.are_strings:
             kind = "strings" if self.are_strings else "integers"
             raise ValueError(
@@ -87,32 +122,44 @@ class Ids:
                 f"but got {first_few(wanted)}."
             )
         order, starts = self._lookup_table()
-        found: set[int] = set()
-        unknown: dict[Any, None] = {}
-        near_misses = []
-        for id_, bucket in zip(wanted.tolist(), self._buckets(wanted), strict=True):
+        buckets = dict(zip(wanted.tolist(), self._buckets(wanted), strict=True))
+        found: list[int] = []
+        held: list[Any] = []
+        unknown: list[Any] = []
+        near_misses = {}
+        for id_, bucket in buckets.items():
             rows = order[starts[bucket] : starts[bucket + 1]]
             rows = rows[alive[rows]]
-            held = self.values[rows].tolist()
-            mine = [row for row, it in zip(rows, held, strict=True) if it == id_]
-            found.update(mine)
-            if not mine:
-                unknown[id_] = None
-                if self.are_strings and _loosely(id_) in map(_loosely, held):
-                    near_misses.append(id_)
-        hint = (
-            f"A known id differs from {first_few(near_misses)} only by stray "
-            "whitespace, letter case or Unicode form."
-            if near_misses
-            else "Pass errors='ignore' to skip them."
-        )
-        if unknown and not skip_unknown:
+            there = self.values[rows].tolist()
+            mine = [row for row, it in zip(rows, there, strict=True) if it == id_]
+            found += mine
+            (held if mine else unknown).append(id_)
+            if self.are_strings and (
+                others := {it for it in there if it not in buckets}
+            ):
+                loose = loosely(id_)
+                if spellings := sorted(it for it in others if loosely(it) == loose):
+                    near_misses[id_] = spellings
+        positions = np.array(sorted(found), dtype=np.int64)
+        return Lookup(positions, held, unknown, near_misses)
+
+    def find(self, ids: Any, alive: np.ndarray, skip_unknown: bool) -> np.ndarray:
+        """Return the sorted positions that a request for these ids deletes."""
+        lookup = self.look_up(ids, alive)
+        missed = lookup.describe_near_misses(lookup.unknown)
+        if lookup.unknown and not skip_unknown:
+            hint = missed or "Pass errors='ignore' to skip them."
             raise ValueError(
-                f"Unknown or already deleted ids: {first_few(unknown)}. {hint}"
+                f"Unknown or already deleted ids: {first_few(lookup.unknown)}. {hint}"
             )
-        if near_misses:
-            warnings.warn(f"Some ids were skipped. {hint}", stacklevel=2)
-        return np.array(sorted(found), dtype=np.int64)
+        if missed:
+            warn_caller(f"Some ids were skipped. {missed}")
+        if left := lookup.describe_near_misses(lookup.held):
+            warn_caller(
+                f"Some rows may stay behind. {left} They are not deleted. If they are "
+                "the same people, unlearn them too."
+            )
+        return lookup.positions
 
     def erase(self, positions: np.ndarray) -> None:
         self.values[positions] = 0

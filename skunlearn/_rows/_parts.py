@@ -13,7 +13,8 @@ from sklearn.utils import assert_all_finite, check_array
 from sklearn.utils.multiclass import check_classification_targets
 
 from ._fingerprints import fingerprints
-from ._request import as_vector, check_aligned
+from ._index_hash import IndexHash
+from ._request import as_vector, check_aligned, is_pandas
 from ._sums import Chunk, slices
 
 
@@ -56,8 +57,24 @@ def read(has_labels: bool, X: Any, y: Any, weight: Any) -> Table:
     return Table(X, y, weight)
 
 
+def index_hashes(**part: Any) -> dict[str, IndexHash]:
+    """Hash the index of X and of whatever else has one."""
+    indexes = {name: data.index for name, data in part.items() if is_pandas(data)}
+    if "X" not in indexes:
+        return {}
+    ours = IndexHash.of(indexes["X"])
+    return {
+        name: ours if index.equals(indexes["X"]) else IndexHash.of(index)
+        for name, index in indexes.items()
+    }
+
+
 def survey(has_labels: bool, X: Any, y: Any, weight: Any, ids: Any) -> tuple[Any, ...]:
-    """Check a part for ``fit``. Return its fingerprints, labels (or no y) and ids."""
+    """Check a part for ``fit``.
+
+    Return its fingerprints, its labels (or no y), its ids and its index hashes.
+    """
+    hashes = index_hashes(X=X, y=y, sample_weight=weight, sample_ids=ids)
     check_aligned(X, sample_ids=ids)
     X, y, weight = read(has_labels, X, y, weight)
     assert_all_finite(X, input_name="X")
@@ -76,7 +93,8 @@ def survey(has_labels: bool, X: Any, y: Any, weight: Any, ids: Any) -> tuple[Any
             f"A part of X has {len(y)} rows, and that of sample_ids has {len(ids)}. "
             "Take both from the same Dask collection."
         )
-    return fingerprints(X, y, weight), np.unique(y) if has_labels else y[:0].copy(), ids
+    labels = np.unique(y) if has_labels else y[:0].copy()
+    return fingerprints(X, y, weight), labels, ids, hashes
 
 
 def fingerprint(has_labels: bool, *part: Any) -> np.ndarray:

@@ -18,9 +18,11 @@ import numpy as np
 from . import _dask, _parts
 from ._alignment import align
 from ._fingerprints import FINGERPRINT
+from ._index_hash import IndexHash
 from ._labels import narrow
+from ._origin import Origin
 from ._parts import Expectation, Stale
-from ._request import first_few
+from ._request import first_few, is_instance, warn_of_reordered_ids
 from ._store import _NO_ROWS, Rows
 from ._sums import _SAMPLE_SIZE, Chunk
 
@@ -75,12 +77,23 @@ class RemoteRows(Rows):
             X, y=y, sample_weight=sample_weight, sample_ids=lazy_ids
         )
         survey = partial(_parts.survey, has_labels)
-        marks, targets, ids = zip(*_dask.run([(survey, p) for p in parts]), strict=True)
+        tasks = [(survey, part) for part in parts]
+        marks, targets, ids, hashes = zip(*_dask.run(tasks), strict=True)
+        indexes = {name: [part[name] for part in hashes] for name in hashes[0]}
+        _dask.check_indexes(indexes)
+        origin = Origin.of(sample_ids)
+        if indexes:
+            origin = origin.noting_parts(indexes["X"])
+        if indexes and is_instance(sample_ids, "pandas", "Index"):
+            labels = IndexHash.joined(indexes["X"])
+            if IndexHash.of(sample_ids).is_reordering_of(labels):
+                warn_of_reordered_ids()
         layout, joined = Layout(_bounds(marks), _NO_ROWS), np.concatenate(marks)
         if lazy_ids is not None and len(joined):
             sample_ids = np.concatenate([*filter(len, ids)])
         del marks, ids  # the largest things that the client holds
         rows = cls({FINGERPRINT: joined}, sample_ids)
+        rows._origin = origin
         rows._source, rows._layout = [part[:-1] for part in parts], layout
         rows.n_features = _dask.blank_like(X).shape[1]
         rows.has_weights = sample_weight is not None
@@ -88,10 +101,6 @@ class RemoteRows(Rows):
         if has_labels:
             rows.labels = narrow(np.unique(np.concatenate([*filter(len, targets)])))
         return rows
-
-    def note_index(self, X: Any) -> None:
-        if _dask.is_sorted_by_position(X, self.n_total):
-            self._row_order = True
 
     def attached(self, X: Any, y: Any, sample_weight: Any) -> Rows:
         """Return a store that reads other collections, which hold the same rows."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import mmap
 import sys
 from collections.abc import Iterable, Mapping
 from decimal import Decimal
@@ -11,6 +12,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._compat import _num_samples
+from ._index_hash import IndexHash
+from ._warn import warn_caller
+
+# Python iterates over these as small integers, so b"12" could pass for 49 and 50.
+_BUFFERS = (bytearray, memoryview, mmap.mmap)
 
 
 class Request(NamedTuple):
@@ -30,6 +36,34 @@ def is_instance(value: Any, library: str, *names: str) -> bool:
     )
 
 
+def is_pandas(values: Any) -> bool:
+    """Test for a pandas frame or series."""
+    return is_instance(values, "pandas", "DataFrame", "Series")
+
+
+def is_dask_frame(values: Any) -> bool:
+    """Test for a Dask frame or series, but not an index."""
+    return is_instance(
+        values, "dask.dataframe", "DataFrame", "Series"
+    ) and not is_instance(values, "dask.dataframe", "Index")
+
+
+def column_name(values: Any) -> str | None:
+    """Return the name of a series or of a table's only column, if it is text."""
+    # A Dask array's name is a hash of its values.
+    if not hasattr(values, "__array__") or is_instance(values, "dask.array", "Array"):
+        return None
+    # On the type, since a frame has an attribute for each of its columns.
+    table = [
+        name for name in ("column_names", "columns") if hasattr(type(values), name)
+    ]
+    if table and getattr(values, "ndim", 2) == 2:
+        name = next(iter(getattr(values, table[0])), None)
+    else:
+        name = getattr(values, "name", None)
+    return str(name) if isinstance(name, str) else None
+
+
 def first_few(values: Iterable[Any]) -> str:
     """List some values for an error message."""
     values = values.tolist() if isinstance(values, np.ndarray) else list(values)
@@ -45,12 +79,17 @@ def as_vector(values: Any, name: str) -> np.ndarray:
         raise ValueError(f"{name} has missing (masked) values.")
     if hasattr(values, "__array__"):
         array = np.asarray(values)
-    elif isinstance(values, str | bytes) or not isinstance(values, Iterable):
+    elif isinstance(values, (str, bytes, *_BUFFERS)) or not isinstance(
+        values, Iterable
+    ):
         array = np.empty(1, dtype=object)
         array[0] = values
     else:
+        items = list(values)
+        if any(issubclass(kind, _BUFFERS) for kind in set(map(type, items))):
+            items = [bytes(v) if isinstance(v, _BUFFERS) else v for v in items]
         # As objects, since NumPy would round a large integer that stands by a float.
-        array = np.array(list(values), dtype=object)
+        array = np.array(items, dtype=object)
     if array.ndim > 2 or (array.ndim == 2 and array.shape[1] != 1 and array.size):
         raise ValueError(f"{name} must be a single column, got shape {array.shape}.")
     return array.reshape(-1)
@@ -103,8 +142,10 @@ def _as_integer(value: Any, name: str) -> int:
         advice = (
             "positions or a boolean mask. Pass ids as ids=..."
             if name == "idx"
-            else "strings or integers, all of one type."
+            else "strings, UUIDs or integers, all of one type."
         )
+        if isinstance(value, (bytes, *_BUFFERS)):
+            advice += " Decode bytes first."
         raise ValueError(
             f"{name} holds {value!r:.60}, of type {type(value).__name__}, but must "
             f"hold {advice}"
@@ -126,8 +167,11 @@ def _as_integer(value: Any, name: str) -> int:
 
 def parse_positions(idx: Any, n_total: int) -> np.ndarray:
     """Return the sorted, distinct positions that ``idx`` names."""
-    if (type(idx) is int or type(idx) is np.int64) and 0 <= idx < n_total:
-        return np.array([idx], dtype=np.int64)
+    return parse_selection(idx, n_total)[0]
+
+
+def parse_selection(idx: Any, n_total: int) -> tuple[np.ndarray, bool]:
+    """Return those positions, and whether ``idx`` is a mask."""
     if is_instance(idx, "pandas", "Index") or is_instance(
         idx, "dask.dataframe", "Index"
     ):
@@ -139,7 +183,7 @@ def parse_positions(idx: Any, n_total: int) -> np.ndarray:
         )
     values = as_vector(idx, "idx")
     if not len(values):
-        return np.empty(0, dtype=np.int64)
+        return np.empty(0, dtype=np.int64), False
     check_present(values, "idx")
     if values.dtype.kind == "b" or all(isinstance(v, bool | np.bool_) for v in values):
         if len(values) != n_total:
@@ -147,7 +191,7 @@ def parse_positions(idx: Any, n_total: int) -> np.ndarray:
                 f"A boolean mask must have the length of the data given to fit, "
                 f"{n_total}, even after deletions. Got length {len(values)}."
             )
-        return np.flatnonzero(values)
+        return np.flatnonzero(values), True
     positions = as_integers(values, "idx")
     if len(positions) == n_total > 2 and set(positions.tolist()) <= {0, 1}:
         raise ValueError(
@@ -163,32 +207,7 @@ def parse_positions(idx: Any, n_total: int) -> np.ndarray:
             f"Positions out of range: {first_few(positions[positions >= n_total])}. "
             f"fit was given {n_total} rows. Pass ids as ids=..."
         )
-    return positions
-
-
-def has_row_order(values: Any) -> bool | None:
-    """Tell whether a pandas index is 0, 1, 2, ... in order, or those shuffled.
-
-    None for any other index, or any other object.
-    """
-    if not is_instance(values, "pandas", "DataFrame", "Series"):
-        return None
-    labels, positions = values.index.to_numpy(), np.arange(len(values))
-    if labels.dtype.kind not in "iu" or not np.array_equal(np.sort(labels), positions):
-        return None
-    return bool(np.array_equal(labels, positions))
-
-
-def check_mask_order(idx: Any, fitted_order: bool | None, n_total: int) -> None:
-    """Refuse a pandas mask that is plainly in another order than the fitted frame."""
-    if fitted_order is None or not is_instance(idx, "pandas", "DataFrame", "Series"):
-        return
-    if len(idx) == n_total and has_row_order(idx) is (not fitted_order):
-        raise ValueError(
-            "idx has the same index labels as the X given to fit in another order, and "
-            "a mask is matched by position. Pass idx.loc[X.index], or idx.to_numpy() "
-            "if the order is right."
-        )
+    return positions, False
 
 
 def is_per_row(value: Any, X: Any) -> bool:
@@ -202,19 +221,40 @@ def is_per_row(value: Any, X: Any) -> bool:
 
 
 def check_aligned(X: Any, **per_row: Any) -> None:
-    """Refuse a pandas object that has X's index labels in another order."""
-    if not is_instance(X, "pandas", "DataFrame", "Series"):
+    """Refuse a pandas or Dask series that has X's index labels in another order."""
+    if not is_pandas(X):
         return
     for name, values in per_row.items():
-        if (
-            is_instance(values, "pandas", "DataFrame", "Series")
-            and len(values) == len(X)
-            and not values.index.equals(X.index)
-            and values.index.isin(X.index).all()
-            and X.index.isin(values.index).all()
-        ):
-            raise ValueError(
-                f"{name} has the same index labels as X in another order, and rows "
-                f"are matched by position. Pass {name}.loc[X.index], or "
-                f"{name}.to_numpy() if the order is right."
-            )
+        if is_pandas(values) or is_dask_frame(values):
+            index = values.index if is_pandas(values) else values.index.compute()
+            if _is_reordering(index, X.index):
+                raise out_of_order(name)
+        elif name.endswith("sample_ids") and is_instance(values, "pandas", "Index"):
+            # After reset_index, the old labels are rightly in another order.
+            was_reset = is_instance(X.index, "pandas", "RangeIndex")
+            if not was_reset and _is_reordering(values, X.index):
+                warn_of_reordered_ids()
+
+
+def _is_reordering(index: Any, other: Any) -> bool:
+    if len(index) != len(other) or index.equals(other):
+        return False
+    return IndexHash.of(index).is_reordering_of(IndexHash.of(other))
+
+
+def warn_of_reordered_ids() -> None:
+    """Say that ``sample_ids`` is X's own index, in another order."""
+    warn_caller(
+        "sample_ids holds the index labels of X in another order. Ids are matched to "
+        "rows by position, so a request would erase other people. Pass X.index, or "
+        "sample_ids.to_numpy() if the order is right."
+    )
+
+
+def out_of_order(name: str) -> ValueError:
+    """Return the error for per-row data that has X's labels in another order."""
+    return ValueError(
+        f"{name} has the same index labels as X in another order, and rows are "
+        f"matched by position. Pass {name}.loc[X.index], or {name}.to_numpy() if the "
+        "order is right."
+    )

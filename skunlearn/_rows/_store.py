@@ -15,15 +15,10 @@ from scipy import sparse
 from .._compat import _num_samples
 from ._columns import ArrayColumn, Column, SparseColumn
 from ._frames import FrameColumn, is_frame
-from ._ids import Ids, parse_ids
-from ._request import (
-    Request,
-    check_aligned,
-    check_mask_order,
-    first_few,
-    has_row_order,
-    parse_positions,
-)
+from ._ids import Ids, Lookup, parse_ids
+from ._index_hash import label_hashes
+from ._origin import Origin
+from ._request import Request, check_aligned, first_few
 from ._sums import LocalSums
 
 _NO_ROWS = np.empty(0, dtype=np.int64)
@@ -76,8 +71,6 @@ def _living(positions: np.ndarray, alive: np.ndarray, skip: bool) -> np.ndarray:
 class Rows:
     """Named columns of per-row data, which are copied, and optionally ids."""
 
-    _row_order: bool | None = None
-
     def __init__(self, columns: Mapping[str, Any], sample_ids: Any = None) -> None:
         given = {name: data for name, data in columns.items() if data is not None}
         lengths = {name: _num_samples(data) for name, data in given.items()}
@@ -91,15 +84,16 @@ class Rows:
         self._columns = {name: own(data) for name, data in given.items()}
         self._alive = np.ones(self.n_total, dtype=bool)
         self._leaving = _NO_ROWS
+        self._origin = Origin.of(sample_ids)
 
     def _but(self, **changes: Any) -> Rows:
         view = object.__new__(type(self))
         view.__dict__ = vars(self) | changes
         return view
 
-    def note_index(self, X: Any) -> None:
-        """Remember the order of the fitted frame, to check masks against."""
-        self._row_order = has_row_order(X)
+    def note_index(self, X: Any, /, *args: Any, **kwargs: Any) -> None:
+        """Remember the order of the arguments of ``fit``, to check masks against."""
+        self._origin = self._origin.noting(self.n_total, X, *args, *kwargs.values())
 
     def __contains__(self, name: str) -> bool:
         return name in self._columns
@@ -168,17 +162,43 @@ class Rows:
     def resolve(self, idx: Any, ids: Any, skip_unknown: bool) -> Request | None:
         """Check a request, and return None if it leaves nothing to do."""
         if ids is None:
-            check_mask_order(idx, self._row_order, self.n_total)
-            positions = parse_positions(idx, self.n_total)
+            positions = self._origin.positions(idx, self)
             positions = _living(positions, self._alive[positions], skip_unknown)
-        elif self._ids is None:
+        else:
+            positions = self._given_ids().find(ids, self._alive, skip_unknown)
+        return _request(positions, ids is not None, self.n_retained)
+
+    def look_up(self, ids: Any) -> Lookup:
+        """Tell which ids are held, and which have near misses. Nothing changes."""
+        return self._given_ids().look_up(ids, self._alive)
+
+    def _given_ids(self) -> Ids:
+        if self._ids is None:
             raise ValueError(
                 "This model was fitted without sample_ids, so it cannot look up ids. "
                 "Pass positions, or fit with sample_ids=..."
             )
-        else:
-            positions = self._ids.find(ids, self._alive, skip_unknown)
-        return _request(positions, ids is not None, self.n_retained)
+        return self._ids
+
+    @property
+    def takes_ids(self) -> bool:
+        return self._ids is not None
+
+    def are_own_ids(self, positions: np.ndarray) -> bool:
+        """Tell whether some numbers name the same rows as positions and as ids."""
+        if self._ids is None or self._ids.are_strings:
+            return False
+        living = positions[self._alive[positions]]
+        return np.array_equal(self.look_up(positions).positions, living)
+
+    def holds_index(self, index: Any) -> bool:
+        """Tell whether X is kept as a frame, whose retained rows have these labels."""
+        X = self._columns.get("X")
+        if not isinstance(X, FrameColumn) or X.library != "pandas":
+            return False
+        positions = self.positions()
+        held = label_hashes(X.take(positions).index)
+        return np.array_equal(held, label_hashes(index[positions]))
 
     def without(self, request: Request) -> Rows:
         """Return a view that leaves out a request's rows."""
@@ -203,7 +223,8 @@ class Rows:
             else column
             for name, column in self._columns.items()
         }
-        return self._but(_columns=columns, _ids=self._ids and self._ids.scrubbed())
+        ids = self._ids and self._ids.scrubbed()
+        return self._but(_columns=columns, _ids=ids, _origin=self._origin.scrubbed())
 
     def saved(self) -> dict[str, Any]:
         """Copy the retained rows, in their original order, into plain data."""
@@ -216,6 +237,7 @@ class Rows:
                 k: column.saved(positions) for k, column in self._columns.items()
             },
             "ids": self._ids and self._ids.saved(alive),
+            "origin": self._origin.saved(),
         }
 
     @classmethod
@@ -226,6 +248,7 @@ class Rows:
         rows._alive = np.ones(rows.n_total, dtype=bool)
         rows._alive[saved["deleted"]] = False
         rows._leaving = _NO_ROWS
+        rows._origin = Origin(**saved.get("origin", {}))
         rows._ids = saved["ids"] and Ids.restore(saved["ids"], rows._alive)
         rows._columns = {
             name: _COLUMN_TYPES[column["type"]].restore(column, rows._alive)
@@ -242,35 +265,50 @@ class Tally:
     then on cannot count the rows that are left.
     """
 
+    takes_ids = True
+
     def __init__(
-        self, n_total: int, deleted: np.ndarray = _NO_ROWS, is_counted: bool = True
+        self,
+        n_total: int,
+        deleted: np.ndarray = _NO_ROWS,
+        is_counted: bool = True,
+        origin: Origin | None = None,
     ) -> None:
         self.n_total = int(n_total)
         self.n_retained = self.n_total - len(deleted) if is_counted else None
         self._deleted = deleted
+        self._origin = origin or Origin.of(None)
 
-    def note_index(self, X: Any) -> None:
-        """Keep nothing: whether an index has a gap tells that someone is absent."""
+    def note_index(self, X: Any, /, *args: Any, **kwargs: Any) -> None:
+        """Remember the order of the arguments of ``fit``, in memory only."""
+        origin = Origin.of(kwargs.get("sample_ids"))
+        self._origin = origin.noting(self.n_total, X, *args, *kwargs.values())
+
+    def are_own_ids(self, positions: np.ndarray) -> bool:
+        return False
+
+    def holds_index(self, index: Any) -> bool:
+        return False
 
     def resolve(self, idx: Any, ids: Any, skip_unknown: bool) -> Request | None:
         if ids is not None:
             return Request(None, by_id=True) if len(parse_ids(ids, "ids")) else None
-        positions = parse_positions(idx, self.n_total)
+        positions = self._origin.positions(idx, self)
         alive = ~np.isin(positions, self._deleted)
         n_left = self.n_total - len(self._deleted)
         return _request(_living(positions, alive, skip_unknown), False, n_left)
 
     def without(self, request: Request) -> Tally:
         if request.positions is None:
-            return Tally(self.n_total, self._deleted, is_counted=False)
+            return Tally(self.n_total, self._deleted, False, self._origin)
         deleted = np.union1d(self._deleted, request.positions)
-        return Tally(self.n_total, deleted, self.n_retained is not None)
+        return Tally(self.n_total, deleted, self.n_retained is not None, self._origin)
 
     def erase(self) -> None:
         """There is nothing to overwrite."""
 
     def scrubbed(self) -> Tally:
-        return self
+        return self.restore(self.saved())
 
     def saved(self) -> dict[str, Any]:
         return {
@@ -278,11 +316,13 @@ class Tally:
             "n_total": self.n_total,
             "deleted": self._deleted,
             "is_counted": self.n_retained is not None,
+            "origin": self._origin.saved(),
         }
 
     @classmethod
     def restore(cls, saved: dict[str, Any]) -> Tally:
-        return cls(saved["n_total"], np.array(saved["deleted"]), saved["is_counted"])
+        deleted, origin = np.array(saved["deleted"]), Origin(**saved.get("origin", {}))
+        return cls(saved["n_total"], deleted, saved["is_counted"], origin)
 
 
 def restore(saved: dict[str, Any]) -> Any:

@@ -12,7 +12,7 @@ from sklearn.base import is_classifier
 from sklearn.metrics import accuracy_score, r2_score
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from .._rows import Request
+from .._rows import Request, check_aligned
 from .._rows._dask import blank_like, gather, is_dask, map_rows
 from .._rows._remote import RemoteRows
 from ..base import Guarantee
@@ -85,7 +85,8 @@ class DaskSupport(LinearUnlearner):
         """Return the accuracy of a classifier, or the R² of a regressor.
 
         With Dask data, the predictions and ``y`` come to the client, and ``X`` does
-        not.
+        not. A ``y`` or ``sample_weight`` that has the index labels of a Dask ``X`` in
+        another order is refused.
 
         Parameters
         ----------
@@ -102,7 +103,12 @@ class DaskSupport(LinearUnlearner):
         """
         predicted = self.predict(X)  # type: ignore[attr-defined]
         if is_dask(X):
-            y, predicted, sample_weight = gather(y, predicted, sample_weight)
+            y, predicted, sample_weight = gather(
+                X, y=y, predicted=predicted, sample_weight=sample_weight
+            )
+        else:  # a pandas y goes by position, as in scikit-learn, but Dask sorts
+            given = {"y": y, "sample_weight": sample_weight}
+            check_aligned(X, **{k: v for k, v in given.items() if is_dask(v)})
         metric = accuracy_score if is_classifier(self) else r2_score
         return metric(y, predicted, sample_weight=sample_weight)
 

@@ -281,6 +281,79 @@ def test_pandas_data_in_the_order_before_from_pandas_sorted_it_is_refused():
     assert_refit(model.unlearn(whole.id == 7).unlearn(ids=8), [7, 8])
 
 
+def labelled(index):
+    """Return a table with this index, and that table as ``from_pandas`` sorts it."""
+    whole = pd.DataFrame(X, index, list("abcd")).assign(y=y, w=1.0 + y**2)
+    mixed = whole.sample(frac=1, random_state=0)
+    return whole, mixed, dd.from_pandas(mixed, 3)
+
+
+@pytest.mark.parametrize(
+    "index",
+    [
+        np.arange(600) * 7,
+        [f"c-{row:03}" for row in range(600)],
+        pd.date_range("2020", periods=600),
+    ],
+    ids=["gaps", "strings", "dates"],
+)
+def test_masks_are_checked_against_the_index_of_dask_data(index):
+    whole, mixed, lazy = labelled(index)
+    for table_, mask in ((lazy, whole), (lazy, lazy), (whole, lazy)):
+        model = CoreSwapRidge().fit(table_[list("abcd")], table_.y)
+        for wrong in (mixed, dd.from_pandas(mixed, 2, sort=False)):
+            assert_refused(model, wrong.y == y[7], match="another order")
+        assert_refit(model.unlearn(mask.y == y[7]), [7])
+    model = reloaded(CoreSwapRidge().fit(lazy[list("abcd")], lazy.y))
+    with pytest.warns(UserWarning, match="no longer check"):
+        model.attach(lazy[list("abcd")], lazy.y).unlearn(whole.y == y[7])
+
+
+@pytest.mark.filterwarnings("error::UserWarning")
+def test_parts_that_each_count_from_zero():
+    whole, mixed, lazy = labelled(range(600))
+    lazy = lazy.reset_index(drop=True)
+    model = CoreSwapRidge().fit(lazy[list("abcd")], lazy.y)
+    assert_refused(model, mixed.y == y[7], match="another order")
+    assert_refit(model.unlearn(whole.y == y[7]).unlearn(lazy.y == y[8]), [7, 8])
+
+
+def test_targets_weights_and_ids_in_another_order_are_refused_everywhere():
+    whole, mixed, lazy = labelled(np.arange(600) * 7)
+    features = lazy[list("abcd")]
+    model = CoreSwapRidge().fit(features, lazy.y, lazy.w)
+    for wrong in (mixed, dd.from_pandas(mixed, 3, sort=False)):
+        for method in (CoreSwapRidge().fit, model.score, model.attach):
+            for name, given in (
+                ("y", (wrong.y, lazy.w)),
+                ("sample_weight", (lazy.y, wrong.w)),
+            ):
+                with pytest.raises(ValueError, match=f"^{name} has .* another order"):
+                    method(features, *given)
+    rows = whole[list("abcd")]
+    expected = Ridge().fit(rows, y, whole.w).score(rows, y, whole.w)
+    for right in (whole, lazy):
+        assert model.score(features, right.y, right.w) == pytest.approx(expected)
+    # Neither has known divisions, and no two parts have the same labels.
+    first, second = (dd.from_pandas(t, 3, sort=False) for t in (mixed, mixed[::-1]))
+    with pytest.raises(ValueError, match="another order"):
+        CoreSwapRidge().fit(first[list("abcd")], second.y)
+    with pytest.raises(ValueError, match="another order"):
+        model.score(mixed[list("abcd")], lazy.y)
+    with pytest.raises(ValueError, match="another order"):
+        CoreSwapRidge().fit(mixed, mixed.y, sample_ids=lazy.index.to_series())
+    with pytest.warns(UserWarning, match="sample_ids holds the index labels"):
+        CoreSwapRidge().fit(features, lazy.y, sample_ids=mixed.index)
+
+
+def test_a_dask_column_of_ids_given_as_positions():
+    lazy = labelled(range(600))[2]
+    lazy = lazy.assign(customer=lazy.index.to_series() + 1)
+    model = CoreSwapRidge().fit(lazy[list("abcd")], lazy.y, sample_ids=lazy.customer)
+    with pytest.warns(UserWarning, match="seems to hold ids"):
+        model.unlearn(lazy.customer[lazy.customer == 5])
+
+
 def test_rows_targets_and_ids_stay_paired_through_a_shuffle():
     whole = pd.DataFrame(X, columns=list("abcd")).assign(y=y, id=range(600))
     lazy = dd.from_pandas(whole, 12).shuffle("id").reset_index(drop=True)
