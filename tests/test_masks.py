@@ -10,7 +10,7 @@ from sklearn.preprocessing import StandardScaler
 
 from skunlearn import CoreSwapRidge, PrivateScaler, RetrainUnlearner
 from skunlearn._digest import model_digest
-from skunlearn._rows._index_hash import IndexHash
+from skunlearn._rows._index_hash import IndexHash, label_hashes
 from skunlearn.pipeline import make_pipeline
 
 pd = pytest.importorskip("pandas")
@@ -106,6 +106,18 @@ def test_hashes_add_up_over_parts(name):
     index = INDEXES[name]
     parts = index[:1], index[1:1], index[1:9], index[9:]
     assert IndexHash.joined(map(IndexHash.of, parts)) == IndexHash.of(index)
+
+
+def test_every_byte_of_a_text_counts_however_it_is_stored():
+    pa = pytest.importorskip("pyarrow")
+    texts = ["", "\0", *("a" * n + end for n in range(20) for end in ("a", "b", "é"))]
+    hashes = label_hashes(pd.Index(texts, dtype=object))
+    assert len(set(hashes)) == len(texts)
+    for dtype in ("string[python]", "string[pyarrow]", pd.ArrowDtype(pa.string())):
+        index = pd.Index(texts, dtype=dtype)
+        np.testing.assert_array_equal(label_hashes(index[:1]), hashes[:1])
+        np.testing.assert_array_equal(label_hashes(index[9:]), hashes[9:])
+        np.testing.assert_array_equal(label_hashes(index[:9].append(index[9:])), hashes)
 
 
 @every_model

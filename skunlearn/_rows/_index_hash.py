@@ -7,13 +7,13 @@ and do not depend on how the labels are stored. They catch accidents, not forger
 from __future__ import annotations
 
 from collections.abc import Iterable
-from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
 
 _BASE = 0x9E3779B97F4A7C15
 _WORD = 2**64
+_FIRST_BYTES = np.array([256**n - 1 for n in range(9)], dtype=np.uint64)
 
 
 class IndexHash(NamedTuple):
@@ -49,6 +49,8 @@ def label_hashes(index: Any) -> np.ndarray:
     """Return 64 bits for each label."""
     import pandas as pd
 
+    if not len(index):
+        return np.empty(0, dtype=np.uint64)
     if isinstance(index, range):
         index = pd.RangeIndex(index)
     if isinstance(index, pd.MultiIndex):
@@ -65,16 +67,54 @@ def label_hashes(index: Any) -> np.ndarray:
         index = index.asi8
     elif isinstance(index, pd.DatetimeIndex) and index.tz is not None:
         index = index.tz_convert(None)
+    elif getattr(index.dtype, "storage", "").startswith("pyarrow") and (
+        index.dtype.type is str
+    ):
+        return _of_texts(*_arrow_texts(index.array))
     values = np.asarray(index)
     if values.dtype == object:
+        if pd.api.types.infer_dtype(values) == "string":
+            return _of_texts(*_python_texts(values.tolist()))
         values = pd.Series(values, dtype=object).infer_objects().to_numpy()
     if values.dtype.kind in "biufmM":
         return pd.util.hash_array(_as_words(values) + np.uint64(_BASE))
-    if pd.api.types.infer_dtype(values, skipna=False) == "string":
-        with suppress(UnicodeEncodeError):
-            return pd.util.hash_array(values, categorize=False)
-    texts = [str(value).encode(errors="surrogatepass") for value in values]
-    return pd.util.hash_array(np.array(texts, dtype=object), categorize=False)
+    return _of_texts(*_python_texts(list(map(str, values))))
+
+
+def _python_texts(texts: list[str]) -> tuple[bytes, np.ndarray]:
+    """Return the texts in UTF-8, end to end, and where each begins and ends."""
+    data = "".join(texts).encode("utf-8", "surrogatepass")
+    bounds = np.r_[0, np.fromiter(map(len, texts), np.int64, len(texts)).cumsum()]
+    if len(data) > bounds[-1]:  # some characters take several bytes
+        begins_one = np.frombuffer(data + bytes(1), np.uint8) >> 6 != 0b10
+        bounds = np.flatnonzero(begins_one)[bounds]
+    return data, bounds
+
+
+def _arrow_texts(array: Any) -> tuple[bytes, np.ndarray]:
+    """Read Arrow's own buffers, since making Python strings takes longer than a fit."""
+    import pyarrow as pa
+
+    column = pa.table({"label": array})[0].cast(pa.large_string()).combine_chunks()
+    bounds = np.frombuffer(column.buffers()[1], np.int64)
+    bounds = bounds[column.offset : column.offset + len(column) + 1]
+    return column.buffers()[2][bounds[0] : bounds[-1]].to_pybytes(), bounds - bounds[0]
+
+
+def _of_texts(data: bytes, bounds: np.ndarray) -> np.ndarray:
+    """Hash texts that lie end to end, eight bytes of each at a time."""
+    import pandas as pd
+
+    words = np.ndarray(len(data) + 1, "<u8", data + bytes(8), strides=(1,))
+    places, left = bounds[:-1], np.diff(bounds)
+    hashes = left.astype(np.uint64) * np.uint64(_BASE)
+    rows = np.arange(len(left))
+    while len(rows):
+        word = words[places] & _FIRST_BYTES.take(left, mode="clip")
+        hashes[rows] = pd.util.hash_array(hashes[rows] + word)
+        goes_on = left > 8
+        rows, places, left = rows[goes_on], places[goes_on] + 8, left[goes_on] - 8
+    return hashes
 
 
 def _of_codes(labels: Any, codes: np.ndarray) -> np.ndarray:

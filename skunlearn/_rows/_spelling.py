@@ -29,6 +29,8 @@ def loosely(text: str) -> str:
     # This runs for every row in ``fit``, so cheap tests guard each slow step.
     if not (text.isascii() and text.isprintable()):
         text = _as_seen(text)
+    if text.isdigit():
+        return text.lstrip("0") or "0"
     text = text.lower().replace(" ", "").strip(_WRAPPING) or text
     if len(text) >= 32 and (uuid := _UUID.fullmatch(text)):
         text = uuid[1].replace("-", "")
