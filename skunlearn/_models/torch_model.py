@@ -4,9 +4,8 @@ Importing this file imports PyTorch. The module only supplies the computation: i
 tensors are swapped for ours at each call, so it never holds anything learnt.
 """
 
-import copy
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -17,9 +16,10 @@ from .clipping import Limit, clip_factors
 
 try:
     import torch
-    from torch.func import functional_call, vmap
+    from torch.func import functional_call, vjp, vmap
 
     from . import torch_modules
+    from .torch_lookups import CheckedLookups
 except ImportError as error:
     raise ImportError(
         "module= needs PyTorch. Install it with: pip install 'skunlearn[torch]'"
@@ -29,7 +29,7 @@ except ImportError as error:
 _GRADIENT_CELLS = 2**24
 _INPUT_CELLS = 2**18
 _ACCELERATOR_FACTOR = 16
-# The rest of a batch's chunks are run again when their gradients are wanted.
+# Rows that run in turn are slow, so this many of a batch's chunks keep their graphs.
 _CHUNKS_WITH_GRAPHS = 4
 
 _KINKED = ("ReLU", "MaxPool", "Hard", "Threshold", "SELU", "shrink")
@@ -63,7 +63,7 @@ class TorchModel:
         if private:
             torch_modules.refuse_batch_statistics(self._module)
         self._layers = torch_modules.own_containers(self._module)
-        self._vectorises = True
+        self.vectorises = True
         parameters = dict(self._module.named_parameters())
         trainable = {k: p for k, p in parameters.items() if p.requires_grad}
         if not trainable:
@@ -80,7 +80,8 @@ class TorchModel:
         fixed = {k: p for k, p in parameters.items() if not p.requires_grad}
         fixed |= dict(self._module.named_buffers())
         fixed |= torch_modules.loose_tensors(self._module)
-        self._buffer_names = fixed.keys() - parameters.keys()
+        # A call may write to any of these but a frozen table, which is dear to copy.
+        self._writable = fixed.keys() - torch_modules.table_names(self._module)
         if state is not None:
             if state.keys() != fixed.keys():
                 raise ValueError(
@@ -95,7 +96,7 @@ class TorchModel:
 
     def initial_weights(self, rng: np.random.Generator) -> np.ndarray:
         """Return the weights that the factory chose."""
-        return _to_numpy(torch.cat([p.reshape(-1) for p in self._initial]))
+        return _to_numpy(_joined(self._initial))
 
     def state(self) -> dict[str, np.ndarray]:
         return {name: t.cpu().numpy().copy() for name, t in self._fixed.items()}
@@ -106,7 +107,7 @@ class TorchModel:
 
         def call(inputs: Any) -> Any:
             if self._private:
-                return self.call_apart(learnt, inputs, shared=True)
+                return self.outputs_apart(learnt, inputs)
             return self.call(learnt | self.fixed(scratch=True), inputs)
 
         with torch.no_grad():
@@ -121,17 +122,8 @@ class TorchModel:
 
     def to_module(self, weights: np.ndarray) -> Any:
         """Return a module that holds `weights`, in evaluation mode."""
-        module = copy.deepcopy(self._module).to(self.device)
-        own = dict(module.named_parameters()) | dict(module.named_buffers())
         learnt = self.unflatten(self.flat(weights)) | self._fixed
-        with torch.no_grad():
-            for name, tensor in learnt.items():
-                if name in own:
-                    own[name].copy_(tensor)
-                else:
-                    path, _, attribute = name.rpartition(".")
-                    setattr(module.get_submodule(path), attribute, tensor.clone())
-        return module.eval()
+        return torch_modules.filled_copy(self._module, learnt, self.device)
 
     def kinked_layers(self) -> list[str]:
         """Name the stock layers in the module whose gradient jumps."""
@@ -148,9 +140,9 @@ class TorchModel:
         return {name: piece.view(shape) for (name, shape), piece in pieces}
 
     def fixed(self, *, scratch: bool) -> dict[str, Any]:
-        """Return the other tensors; with `scratch`, changes to buffers are lost."""
+        """Return the other tensors; with `scratch`, changes to them are lost."""
         return {
-            name: tensor.clone() if scratch and name in self._buffer_names else tensor
+            name: tensor.clone() if scratch and name in self._writable else tensor
             for name, tensor in self._fixed.items()
         }
 
@@ -188,41 +180,54 @@ class TorchModel:
             return outputs
         return outputs[:, 1:] - outputs[:, :1]
 
-    def call_apart(self, weights: dict[str, Any], inputs: Any, *, shared: bool) -> Any:
-        """Run each row alone. Unless `shared`, each weight has an entry for each."""
-        if not self._vectorises:
-            return self._call_in_turn(weights, inputs, shared)
-        fixed = self.fixed(scratch=True)
+    def outputs_apart(self, weights: dict[str, Any], inputs: Any) -> Any:
+        """Run each row alone."""
+        with torch.no_grad():
+            return self._each_row(lambda row: self.call_alone(weights, row), inputs)
 
-        def one_row(own: dict[str, Any], row: Any) -> Any:
-            return self.call(own | fixed, row[None])[0]
+    def gradients_apart(self, weights: dict[str, Any], inputs: Any, errors: Any) -> Any:
+        """Return a flat gradient for each row, run alone.
 
-        in_dims = (None if shared else 0, 0)
+        The derivative is taken inside ``vmap``, of weights that all rows share. Taken
+        outside, it would be that of whatever ``vmap`` turns each layer into, in which
+        ``padding_idx``, for one, masks the first row only.
+        """
+
+        def gradient(row: Any, error: Any) -> Any:
+            if not self.vectorises:  # plain autograd runs more than `vjp` does
+                leaves = _leaves(weights)
+                return _gradient(self.call_alone(leaves, row), leaves, error)
+            _, pull_back = vjp(lambda own: self.call_alone(own, row), weights)
+            return _joined(pull_back(error)[0].values())
+
+        with torch.enable_grad():
+            return self._each_row(gradient, inputs, errors)
+
+    def call_alone(self, weights: dict[str, Any], row: Any) -> Any:
+        """Run one row on copies, so that no other reads what a layer writes to them."""
+        # Without vmap, nothing stops a layer from writing a row to a frozen table.
+        shared = self.fixed(scratch=True) if self.vectorises else {}
+        own = weights if self.vectorises else weights | self._fixed
+        copies = {name: tensor.clone() for name, tensor in own.items()}
+        return self.call(copies | shared, row[None].clone())[0]
+
+    def _each_row(self, function: Callable[..., Any], *columns: Any) -> Any:
+        """Apply `function` to each row: all at once if ``vmap`` can, else in turn."""
+        if not self.vectorises:
+            return torch.stack([function(*row) for row in zip(*columns, strict=True)])
         try:
-            return vmap(one_row, in_dims, randomness="different")(weights, inputs)
+            with CheckedLookups():
+                return vmap(function, randomness="different")(*columns)
         except RuntimeError as error:
             cause = str(error)
-        outputs = self._call_in_turn(weights, inputs, shared)
-        self._vectorises = False
+        self.vectorises = False
+        results = self._each_row(function, *columns)  # bad input raises here
         warnings.warn(
             "torch.func.vmap cannot run this module, so its rows are run one at a "
             f"time, which is slow. PyTorch said: {cause:.200}",
             stacklevel=2,
         )
-        return outputs
-
-    def _call_in_turn(self, weights: dict[str, Any], inputs: Any, shared: bool) -> Any:
-        each = {
-            name: [weight] * len(inputs) if shared else weight.unbind()
-            for name, weight in weights.items()
-        }
-        outputs = []
-        for i, row in enumerate(inputs):
-            # Copies, since without vmap nothing stops a layer from writing to them.
-            tensors = {name: own[i] for name, own in each.items()} | self._fixed
-            copies = {name: tensor.clone() for name, tensor in tensors.items()}
-            outputs.append(self.call(copies, row[None].clone()))
-        return torch.cat(outputs)
+        return results
 
     def new_seed(self) -> int:
         return int(self._rng.integers(2**63))
@@ -248,17 +253,16 @@ class SummedPass:
 
     def __init__(self, model: TorchModel, weights: np.ndarray, X: Any) -> None:
         self._model = model
-        self._flat = model.flat(weights).requires_grad_()
+        self._weights = _leaves(model.unflatten(model.flat(weights)))
         with torch.enable_grad(), model.seeded(model.new_seed()):
-            tensors = model.unflatten(self._flat) | model.fixed(scratch=False)
+            tensors = self._weights | model.fixed(scratch=False)
             self._graph = model.call(tensors, model.inputs(X))
         self.outputs = _to_numpy(self._graph)
 
     def gradient_sum(self, errors: np.ndarray) -> np.ndarray:
-        (total,) = torch.autograd.grad(
-            self._graph, self._flat, self._model.flat(errors)
+        return _to_numpy(
+            _gradient(self._graph, self._weights, self._model.flat(errors))
         )
-        return _to_numpy(total)
 
     def clipped_gradient_sum(
         self, errors: np.ndarray, max_norm: Limit, units: np.ndarray | None = None
@@ -267,23 +271,27 @@ class SummedPass:
 
 
 class PerRowPass:
-    """A batch in which each row runs alone, on its own view of the weights.
+    """A batch in which each row runs alone: for its outputs, and for its gradient.
 
-    One backward pass to those views then gives each row's gradient, with no second
-    forward pass.
+    Both runs of a chunk have the same seed, and so the same dropout.
     """
 
     def __init__(self, model: TorchModel, weights: np.ndarray, X: Any) -> None:
         self._model, self._X = model, X
         self._weights = model.unflatten(model.flat(weights))
+        self._leaves = _leaves(self._weights)
         self._chunks = [(c, model.new_seed()) for c in model.chunks(X, per_row=True)]
-        self._graphs: list[tuple[Any, list[Any]]] = []
+        self._graphs: dict[int, list[Any]] = {}
         self.outputs = np.empty((X.shape[0], model.n_outputs))
-        for chunk, seed in self._chunks:
-            outputs, views = self._run(chunk, seed)
+        for place, (chunk, seed) in enumerate(self._chunks):
+            inputs = model.inputs(X[chunk])
+            with model.seeded(seed), torch.enable_grad():
+                if model.vectorises or place >= _CHUNKS_WITH_GRAPHS:
+                    outputs = model.outputs_apart(self._weights, inputs)
+                else:
+                    graphs = [model.call_alone(self._leaves, row) for row in inputs]
+                    self._graphs[place], outputs = graphs, torch.stack(graphs)
             self.outputs[chunk] = _to_numpy(outputs)
-            if len(self._graphs) < _CHUNKS_WITH_GRAPHS:
-                self._graphs.append((outputs, views))
 
     def gradient_sum(self, errors: np.ndarray) -> np.ndarray:
         total = np.zeros(self._model.n_weights)
@@ -309,30 +317,36 @@ class PerRowPass:
             total += _to_numpy(factors @ gradients)
         return total
 
-    def _run(self, chunk: slice, seed: int) -> tuple[Any, list[Any]]:
-        model = self._model
-        inputs = model.inputs(self._X[chunk])
-        views = {
-            name: weight.expand(len(inputs), *weight.shape).requires_grad_()
-            for name, weight in self._weights.items()
-        }
-        with torch.enable_grad(), model.seeded(seed):
-            outputs = model.call_apart(views, inputs, shared=False)
-        return outputs, list(views.values())
-
     def _row_gradients(self, errors: np.ndarray) -> Iterator[tuple[slice, Any]]:
-        for chunk, seed in self._chunks:
-            outputs, views = (
-                self._graphs.pop(0) if self._graphs else self._run(chunk, seed)
-            )
-            gradients = torch.autograd.grad(
-                outputs,
-                views,
-                self._model.flat(errors[chunk]),
-                allow_unused=True,
-                materialize_grads=True,
-            )
-            yield chunk, torch.cat([g.reshape(len(g), -1) for g in gradients], dim=1)
+        model = self._model
+        for place, (chunk, seed) in enumerate(self._chunks):
+            own = model.flat(errors[chunk])
+            if place in self._graphs:
+                rows = zip(self._graphs.pop(place), own, strict=True)
+                gradients = torch.stack(
+                    [_gradient(o, self._leaves, e) for o, e in rows]
+                )
+            else:
+                inputs = model.inputs(self._X[chunk])
+                with model.seeded(seed):
+                    gradients = model.gradients_apart(self._weights, inputs, own)
+            yield chunk, gradients
+
+
+def _leaves(weights: dict[str, Any]) -> dict[str, Any]:
+    return {name: weight.detach().requires_grad_() for name, weight in weights.items()}
+
+
+def _gradient(outputs: Any, leaves: dict[str, Any], errors: Any) -> Any:
+    """Back-propagate to one flat vector, though some layers' gradients be sparse."""
+    parts = torch.autograd.grad(
+        outputs, [*leaves.values()], errors, allow_unused=True, materialize_grads=True
+    )
+    return _joined(part.to_dense() for part in parts)
+
+
+def _joined(parts: Iterable[Any]) -> Any:
+    return torch.cat([part.reshape(-1) for part in parts])
 
 
 def _by_unit(blocks: Iterator[tuple[slice, Any]], units: np.ndarray) -> Iterator[Any]:

@@ -10,9 +10,14 @@ from typing import Any
 import numpy as np
 import torch
 from torch import nn
+from torch.nn.utils.prune import BasePruningMethod
+from torch.nn.utils.spectral_norm import SpectralNorm
+from torch.nn.utils.weight_norm import WeightNorm
 
 EMBEDDINGS = (nn.Embedding, nn.EmbeddingBag)
 _CONTAINERS = (list, dict, set, deque, np.ndarray)
+# Hooks that compute a layer's weight from its parameters, before each call.
+_WEIGHT_HOOKS = (BasePruningMethod, SpectralNorm, WeightNorm)
 
 
 def build(factory: Any, n_outputs: int) -> Any:
@@ -70,6 +75,40 @@ def loose_tensors(module: Any) -> dict[str, Any]:
         and value.layout == torch.strided
         and not value.requires_grad
     }
+
+
+def table_names(module: Any) -> set[str]:
+    """Name the weights of the stock embeddings."""
+    return {
+        f"{path}.weight".lstrip(".")
+        for path, layer in module.named_modules()
+        if type(layer) in EMBEDDINGS
+    }
+
+
+def filled_copy(module: Any, tensors: dict[str, Any], device: Any) -> Any:
+    """Return a copy that holds `tensors`, in evaluation mode."""
+    # PyTorch refuses to copy a tensor that was computed from parameters.
+    computed = {
+        id(value): value.detach().clone()
+        for layer in module.modules()
+        for value in vars(layer).values()
+        if isinstance(value, torch.Tensor) and not value.is_leaf
+    }
+    module = copy.deepcopy(module, computed).to(device).eval()
+    own = dict(module.named_parameters()) | dict(module.named_buffers())
+    with torch.no_grad():
+        for name, tensor in tensors.items():
+            if name in own:
+                own[name].copy_(tensor)
+            else:
+                path, _, attribute = name.rpartition(".")
+                setattr(module.get_submodule(path), attribute, tensor.clone())
+        for layer in module.modules():
+            for hook in layer._forward_pre_hooks.values():
+                if isinstance(hook, _WEIGHT_HOOKS):
+                    hook(layer, ())
+    return module
 
 
 def own_containers(module: Any) -> list[tuple[Any, list[str]]]:

@@ -1,6 +1,8 @@
 """The three kinds of estimator that take a PyTorch module."""
 
+import copy
 import pickle
+from functools import partial
 
 import numpy as np
 import pytest
@@ -11,6 +13,7 @@ from sklearn.datasets import load_digits
 
 from skunlearn import (
     DescentToDeleteClassifier,
+    DescentToDeleteRegressor,
     RateConstrainedDPClassifier,
     RewindToDeleteClassifier,
     RewindToDeleteRegressor,
@@ -19,6 +22,8 @@ from skunlearn import (
 
 torch = pytest.importorskip("torch")
 nn = torch.nn
+
+from torch.nn.utils.prune import l1_unstructured  # noqa: E402
 
 DEVICES = ["cpu", *["cuda"] * torch.cuda.is_available()]
 X, y = load_digits(n_class=3, return_X_y=True)
@@ -64,7 +69,7 @@ def repeatable_convolutions(monkeypatch):
             RateConstrainedDPClassifier(
                 module=convolutional, constraints=None, epsilon=20, keep_data=True
             ),
-            None,
+            "private",
         ),
     ],
     ids=["prefix", "frozen", "plain", "descend", "private"],
@@ -77,7 +82,7 @@ def test_a_module_is_trained_saved_and_exported(estimator, kind, device):
     loaded = pickle.loads(saved).unlearn([0, 1])
     assert_allclose(loaded.weights_, model.unlearn([0, 1]).weights_, atol=1e-4)
     assert torch.equal(state, torch.get_rng_state())
-    assert kind in (None, model.certificate_.kind)
+    assert model.certificate_.kind == kind
     assert model.score(images, y) > 0.8
 
     bare = pickle.loads(pickle.dumps(model.export()))
@@ -90,6 +95,7 @@ def test_a_module_is_trained_saved_and_exported(estimator, kind, device):
     model.set_params(device="cpu").unlearn([2])
 
 
+@pytest.mark.filterwarnings("ignore:There are too few rows")
 def test_private_training_under_a_constraint_takes_a_module():
     model = RateConstrainedDPClassifier(module=convolutional, epsilon=20, **QUICK)
     model.fit(images, y == 0, sensitive_features=np.arange(len(y)) % 2)
@@ -143,6 +149,82 @@ def test_a_regressor_can_embed_integer_tokens():
     model = RewindToDeleteRegressor(module=factory, target_range=(0, 8000), **QUICK)
     model.set_params(max_steps=60, rewind=55).fit(tokens, price)
     assert model.unlearn([0]).score(tokens, price) > 0.9
+
+
+def embedding(sparse=False):
+    table = nn.Embedding(5, 3, padding_idx=0, sparse=sparse)
+    return nn.Sequential(table, nn.Flatten(), nn.Linear(6, 1))
+
+
+def bag(sparse=False):
+    return nn.Sequential(nn.EmbeddingBag(5, 3, sparse=sparse), nn.Linear(3, 1))
+
+
+def reparametrised(wrap):
+    module = embedding()
+    wrap(module[2], "weight")
+    return module
+
+
+TOKENS = np.random.default_rng(0).integers(5, size=(200, 2))
+TAKE_A_MODULE = [
+    RateConstrainedDPClassifier(constraints=None, keep_data=True),
+    RewindToDeleteClassifier(),
+    RewindToDeleteClassifier(certify=None),
+    RewindToDeleteClassifier(certify="output", smoothness=1),
+    RewindToDeleteRegressor(target_range=(-1, 1)),
+    DescentToDeleteClassifier(),
+    DescentToDeleteRegressor(target_range=(-1, 1)),
+]
+
+
+def on_tokens(estimator, module, tokens=TOKENS):
+    model = clone(estimator).set_params(**QUICK, module=module)
+    return model.fit(tokens, 1 * (TOKENS[:, 0] > 2)).unlearn([0])
+
+
+@pytest.mark.filterwarnings("ignore:There is a performance drop", "ignore:The noise")
+@pytest.mark.parametrize("layers", [embedding, bag])
+@pytest.mark.parametrize("estimator", TAKE_A_MODULE)
+def test_a_sparse_embedding_trains_as_a_dense_one_does(estimator, layers):
+    model = pickle.loads(pickle.dumps(on_tokens(estimator, partial(layers, True))))
+    assert_allclose(model.weights_, on_tokens(estimator, layers).weights_, atol=1e-4)
+    assert model.to_module()[0].sparse
+    assert_array_equal(model.export().predict(TOKENS), model.predict(TOKENS))
+
+
+@pytest.mark.filterwarnings("ignore:There is a performance drop", "ignore:The noise")
+@pytest.mark.filterwarnings("ignore:.*weight_norm. is deprecated")
+@pytest.mark.parametrize(
+    "wrap",
+    [nn.utils.weight_norm, nn.utils.spectral_norm, partial(l1_unstructured, amount=2)],
+)
+@pytest.mark.parametrize("estimator", TAKE_A_MODULE)
+def test_a_weight_that_a_hook_computes_is_trained_and_given_back(estimator, wrap):
+    model = on_tokens(estimator, partial(reparametrised, wrap))
+    bare = pickle.loads(pickle.dumps(pickle.loads(pickle.dumps(model)).export()))
+    assert model.certificate_.matches(bare)
+    expected = getattr(model, "decision_function", model.predict)(TOKENS)
+    module, tokens = copy.deepcopy(bare.to_module()), torch.tensor(TOKENS)
+    last = module[2]  # its weight is right before any call, too
+    by_hand = module[:2](tokens) @ last.weight.T + last.bias
+    for outputs in (by_hand, module(tokens)):
+        assert_allclose(outputs.detach()[:, 0], expected, rtol=1e-4, atol=1e-4)
+
+
+def test_padding_stays_zero_without_noise():
+    estimator = RateConstrainedDPClassifier(np.inf, constraints=None, keep_data=True)
+    table = on_tokens(estimator, embedding).to_module()[0].weight
+    assert table.any(dim=1).tolist() == [False, True, True, True, True]
+
+
+@pytest.mark.parametrize("token", [-1, 5])
+@pytest.mark.parametrize("estimator", TAKE_A_MODULE)
+def test_a_token_out_of_range_is_an_error(estimator, token):
+    tokens = TOKENS.copy()
+    tokens[1:20] = token
+    with pytest.raises(IndexError, match="out of range"):
+        on_tokens(estimator, embedding, tokens)
 
 
 @pytest.mark.parametrize(
