@@ -48,7 +48,8 @@ def constraint_value(
     """Compute the quantity that a constraint bounds.
 
     A rate over no rows, such as the true positive rate of a group that has no
-    positives, is left out with a warning. If nothing is left, the result is 0.
+    positives, is left out with a warning. If nothing is left, the result is 0. The
+    number of groups times the squared number of classes may be up to 30 million.
 
     Parameters
     ----------

@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Sequence
+from itertools import pairwise
 from numbers import Integral
 from typing import Any
 
@@ -28,6 +29,10 @@ NETWORK_CONSTRAINTS: dict[str, list[Any]] = {
     "module": [callable, None],
     "device": [str],
 }
+
+# The first bounds a batch's activations, and the second the optimiser's state.
+_MOST_HIDDEN_UNITS = 10**5
+_MOST_WEIGHTS = 250_000_000
 
 _PRETRAINED = (
     "The module's factory, and any pretrained weights that it loads, never saw these "
@@ -121,7 +126,15 @@ class NetworkMixin:
                 f"device={self.device!r} needs module=: the built-in models run on "
                 "NumPy."
             )
-        return Network((self.n_features_in_, *hidden, n_outputs), self.activation)
+        widths = (self.n_features_in_, *hidden, n_outputs)
+        n_weights = sum((a + 1) * b for a, b in pairwise(widths))
+        if hidden and (sum(hidden) > _MOST_HIDDEN_UNITS or n_weights > _MOST_WEIGHTS):
+            raise ValueError(
+                f"hidden_layer_sizes asks for {sum(hidden):,} hidden units and "
+                f"{n_weights:,} weights. The limits are {_MOST_HIDDEN_UNITS:,} and "
+                f"{_MOST_WEIGHTS:,}."
+            )
+        return Network(widths, self.activation)
 
     def _fitted_model(
         self, rng: np.random.Generator | None = None, state: Any = None

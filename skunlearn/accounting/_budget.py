@@ -9,13 +9,24 @@ from numbers import Integral
 
 import numpy as np
 
+from skunlearn.accounting._closed_form import ClosedFormLoss
 from skunlearn.accounting._loss_distribution import TotalLoss
 from skunlearn.accounting._pairs import DominatingPair
-from skunlearn.accounting._record import NoiseRecord
+from skunlearn.accounting._record import MOST_COUNT, NoiseRecord
 
 # Calibration spends this share of the budget. The margin lets an accountant with a
 # coarser grid confirm the claim too.
 _LEAST_SHARE, _MOST_SHARE = 0.990, 0.995
+_MOST_EPSILON_TO_SPEND = 1e50
+
+# Past these a grid of losses is too slow, or overflows, and a closed form answers.
+_GRID_RUNS = 10**9
+_GRID_RECORDS = 10**4
+_GRID_GROUP = 10**6
+_GRID_SAMPLED = 1000
+_GRID_SHIFT = 1e50
+_GRID_DELTA = 1e-290
+_DELTA_TAIL = 1e-20
 
 
 def epsilon_spent(
@@ -30,12 +41,19 @@ def epsilon_spent(
     delta : float
         In [0, 1). Only Laplace noise has a finite epsilon at zero.
     group_size : int, default=1
-        How many units are added, or removed, together.
+        How many units are added, or removed, together, up to 10**18.
 
     Returns
     -------
     float
         Zero if nothing ran, and infinite if anything ran without noise.
+
+    Notes
+    -----
+    A looser bound in closed form answers at once if runs times units are over 10**9,
+    or there are over 10**4 distinct mechanisms or 10**6 units. So it does for a group
+    if the number of mechanisms, plus the units expected in a batch of each subsampled
+    one, is over 1,000.
 
     Examples
     --------
@@ -53,6 +71,11 @@ def epsilon_spent(
     pure = _pure_epsilon(records, group_size)
     if delta == 0 or not records:
         return pure
+    if delta < _GRID_DELTA or not _fits_a_grid(records, group_size):
+        log_half = math.log(delta) - math.log(2)
+        return min(
+            pure, ClosedFormLoss(records, group_size, log_half).epsilon(log_half)
+        )
     losses = _both_directions(records, group_size, tail=1e-5 * delta)
     return min(pure, max(loss.epsilon(delta) for loss in losses))
 
@@ -69,11 +92,12 @@ def delta_spent(
     epsilon : float
         At least zero.
     group_size : int, default=1
-        How many units are added, or removed, together.
+        How many units are added, or removed, together, up to 10**18.
 
     Returns
     -------
     float
+        For very many runs or units it is looser, as in :func:`epsilon_spent`.
 
     Examples
     --------
@@ -88,7 +112,10 @@ def delta_spent(
         return float(epsilon < math.inf)
     if epsilon >= _pure_epsilon(records, group_size):
         return 0.0
-    losses = _both_directions(records, group_size, tail=1e-20)
+    if not _fits_a_grid(records, group_size):
+        return ClosedFormLoss(records, group_size, math.log(_DELTA_TAIL)).delta(epsilon)
+    epsilon = min(epsilon, 1e200)  # no loss on a grid is larger, and more overflows
+    losses = _both_directions(records, group_size, tail=_DELTA_TAIL)
     return max(loss.delta(epsilon) for loss in losses)
 
 
@@ -102,7 +129,7 @@ def calibrate_noise(
     noise : iterable of NoiseRecord
         What will run. Only the ratios between the multipliers matter.
     epsilon : float
-        Positive. Infinity gives multipliers of zero.
+        Positive. Infinity gives multipliers of zero. Otherwise at most 1e50 is spent.
     delta : float
         In [0, 1), and positive if any noise is Gaussian.
 
@@ -132,6 +159,7 @@ def calibrate_noise(
         raise ValueError("A multiplier of 0 cannot be scaled to a finite epsilon.")
     if delta == 0 and any(record.distribution == "gaussian" for record in records):
         raise ValueError("Gaussian noise needs delta > 0.")
+    epsilon = min(epsilon, _MOST_EPSILON_TO_SPEND)
     return _scaled(noise, _find_factor(records, float(epsilon), float(delta)))
 
 
@@ -191,6 +219,8 @@ def _merge(noise: Iterable[NoiseRecord], group_size: int) -> tuple[NoiseRecord, 
     """Add up the counts of equal mechanisms, and drop those that read nothing."""
     if not (isinstance(group_size, Integral) and group_size >= 1):
         raise ValueError(f"group_size must be an integer >= 1, got {group_size!r}.")
+    if group_size > MOST_COUNT:
+        raise ValueError(f"The group's size is above the limit of {MOST_COUNT:.0e}.")
     counts: Counter[NoiseRecord] = Counter()
     for record in noise:
         if not isinstance(record, NoiseRecord):
@@ -206,11 +236,26 @@ def _pure_epsilon(records: Iterable[NoiseRecord], group_size: int) -> float:
     for record in records:
         if record.distribution == "gaussian":
             return math.inf
-        rate = record.sampling_rate
-        unsampled = math.log1p(-rate) if rate < 1 else -math.inf
-        loss = np.logaddexp(unsampled, math.log(rate) + 1 / record.multiplier)
-        total += group_size * record.count * float(loss)
+        rate, shift = record.sampling_rate, 1 / record.multiplier
+        if shift < 1:  # the other form cancels, and can even come out negative
+            loss = math.log1p(rate * math.expm1(shift))
+        else:
+            unsampled = math.log1p(-rate) if rate < 1 else -math.inf
+            loss = float(np.logaddexp(unsampled, math.log(rate) + shift))
+        total += float(group_size) * record.count * loss
     return total
+
+
+def _fits_a_grid(records: tuple[NoiseRecord, ...], group_size: int) -> bool:
+    """Tell whether the distribution of the loss is quick to compute, and finite."""
+    rates = [record.sampling_rate for record in records if record.sampling_rate < 1]
+    return (
+        len(records) <= _GRID_RECORDS
+        and sum(record.count for record in records) <= _GRID_RUNS / group_size
+        and group_size <= _GRID_GROUP
+        and (group_size == 1 or len(records) + group_size * sum(rates) <= _GRID_SAMPLED)
+        and all(group_size / _GRID_SHIFT <= record.multiplier for record in records)
+    )
 
 
 def _both_directions(

@@ -4,6 +4,8 @@ import math
 from dataclasses import dataclass
 from numbers import Integral, Real
 
+MOST_COUNT = 10**18
+
 
 @dataclass(frozen=True)
 class NoiseRecord:
@@ -19,8 +21,8 @@ class NoiseRecord:
     sampling_rate : float, default=1.0
         The probability with which each unit joined each batch, independently.
     count : int, default=1
-        How many times it ran, each time on a fresh batch. Releases that share a
-        batch are one mechanism: recording them as two understates epsilon.
+        How many times it ran, each time on a fresh batch, up to 10**18. Releases that
+        share a batch are one mechanism: recording them as two understates epsilon.
 
     Examples
     --------
@@ -51,6 +53,8 @@ class NoiseRecord:
             )
         if not (isinstance(self.count, Integral) and self.count >= 0):
             raise ValueError(f"count must be an integer >= 0, got {self.count!r}.")
+        if self.count > MOST_COUNT:
+            raise ValueError(f"count is above the limit of {MOST_COUNT:.0e}.")
         # NumPy scalars would not survive the trip to JSON.
         object.__setattr__(self, "multiplier", float(self.multiplier))
         object.__setattr__(self, "sampling_rate", float(self.sampling_rate))

@@ -20,6 +20,8 @@ from ._runs import (
     run_all,
 )
 
+_MOST_REPEATS = 10**4
+
 
 @dataclass(frozen=True, eq=False)
 class RetrainComparison:
@@ -86,7 +88,7 @@ class RetrainComparison:
     {
         **SHARED_CONSTRAINTS,
         "scoring": [str, callable, None],
-        "n_repeats": [Interval(Integral, 1, None, closed="left")],
+        "n_repeats": [Interval(Integral, 1, _MOST_REPEATS, closed="both")],
         "prefit": ["boolean"],
     },
     prefer_skip_nested_validation=False,
@@ -130,14 +132,15 @@ def compare_to_retrain(
     scoring : str or callable, default=None
         A scikit-learn scorer. None uses the estimator's ``score``.
     n_repeats : int, default=5
-        Each repeat unlearns once and retrains twice, with fresh seeds.
+        Each repeat unlearns once and retrains twice, with fresh seeds. The limit is
+        10,000.
     prefit : bool, default=False
         If true, ``estimator`` was fitted on ``X`` and has already forgotten ``idx``.
         That very model is then set beside each retrain.
     params : dict, default=None
         Passed to ``fit``. Per-row values follow their rows.
     n_jobs : int, default=None
-        How many runs go in parallel, on the active joblib backend.
+        How many runs go in parallel, up to 4,096, on the active joblib backend.
     random_state : int, Generator or RandomState, default=None
         Seeds every ``random_state`` in the estimator, anew for each run.
     verbose : bool, default=False

@@ -24,6 +24,7 @@ from ._runs import (
 )
 
 _Score = Callable[[np.ndarray], np.ndarray]
+_MOST_RUNS = 10**6
 
 
 @dataclass(frozen=True, eq=False)
@@ -88,7 +89,7 @@ class EmpiricalEpsilon:
 @validate_params(
     {
         **SHARED_CONSTRAINTS,
-        "n_runs": [Interval(Integral, 1, None, closed="left")],
+        "n_runs": [Interval(Integral, 1, _MOST_RUNS, closed="both")],
         "confidence": CONFIDENCE,
         "delta": [Interval(Real, 0, 1, closed="left"), None],
         "observe": [callable, None],
@@ -131,7 +132,7 @@ def empirical_epsilon(
         The canary's positions in ``X``. None adds a far row with a contrary target,
         which needs ``X`` to be dense, and all numbers.
     n_runs : int, default=400
-        The number of models on each side. The bound can reach about
+        The number of models on each side, up to 10**6. The bound can reach about
         ``log(n_runs / 7)``, so large claims cannot be tested.
     confidence : float, default=0.95
         The least probability that the bound is below the true epsilon.
@@ -147,7 +148,7 @@ def empirical_epsilon(
         Passed to ``fit``. Per-row values follow their rows, and an added canary takes
         those of the first row, apart from its id.
     n_jobs : int, default=None
-        How many runs go in parallel, on the active joblib backend.
+        How many runs go in parallel, up to 4,096, on the active joblib backend.
     random_state : int, Generator or RandomState, default=None
         Seeds the canary, and every ``random_state`` in the estimator for each run.
     verbose : bool, default=False

@@ -186,6 +186,7 @@ def membership_inference(
         Passed to ``fit``. Per-row values follow their rows.
     n_jobs : int, default=None
         How many runs go in parallel, on the active joblib backend. There are two.
+        The limit is 4,096.
     random_state : int, Generator or RandomState, default=None
         Seeds every ``random_state`` in the estimator, anew for each run.
     verbose : bool, default=False

@@ -32,11 +32,13 @@ from .._rows._request import parse_positions
 from ..base import BaseUnlearner
 from ..pipeline import unlearn
 
+_MOST_JOBS = 4096  # joblib starts every worker that it is asked for
+
 CONFIDENCE = [Interval(Real, 0, 1, closed="neither")]
 SHARED_CONSTRAINTS = {
     "estimator": [HasMethods(["fit", "get_params"])],
     "params": [dict, None],
-    "n_jobs": [Integral, None],
+    "n_jobs": [Interval(Integral, None, _MOST_JOBS, closed="right"), None],
     "random_state": RANDOM_STATE_CONSTRAINT,
     "verbose": ["verbose"],
 }

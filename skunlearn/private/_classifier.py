@@ -1,7 +1,7 @@
 """Private training under rate constraints."""
 
 import math
-from numbers import Real
+from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
@@ -12,11 +12,14 @@ from .._models.losses import n_logits
 from .._models.mixins import NETWORK_CONSTRAINTS, NetworkClassifierMixin, encode_labels
 from .._random import RANDOM_STATE_CONSTRAINT
 from .._rows import Request, Rows, Tally, narrow
+from .._rows._third_argument import warn_of_weights
 from .._solvers.descent_ascent.plan import Plan, make_plan
 from .._solvers.descent_ascent.queries import PrivateQueries
 from .._solvers.descent_ascent.system import RateSystem
 from .._solvers.descent_ascent.training import choose_settings, train
+from .._solvers.sgd.training import MOST_STEPS
 from ..accounting import NoiseRecord, epsilon_spent
+from ..accounting._delta import warn_of_large_delta
 from ..base import BaseUnlearner, Guarantee, Self
 from ..constraints import RateConstraint, _Constraint, _resolve
 from . import _findings
@@ -53,9 +56,10 @@ class RateConstrainedDPClassifier(
     Parameters
     ----------
     epsilon : float, default=1.0
-        The privacy budget of one fit. ``numpy.inf`` trains without noise.
+        The privacy budget of one fit, from 1e-100. ``numpy.inf`` trains without noise.
     delta : float, default=1e-5
-        The probability with which that bound may fail. Keep it below 1 / n_samples.
+        The probability with which that bound may fail. Keep it below one over the
+        number of rows or ids. ``fit`` warns if it is too large.
     constraints : str, constraint, list of them or None, default="demographic_parity"
         One of "demographic_parity", "equalized_odds", "equal_opportunity",
         "false_negative_rate" and "false_positive_rate", or objects from
@@ -65,6 +69,7 @@ class RateConstrainedDPClassifier(
         is the gap between the highest and the lowest group, as fairlearn reports it.
     hidden_layer_sizes : sequence of int, default=()
         The widths of a network's hidden layers. With none, the model is linear.
+        The limits are 100,000 hidden units and 250 million weights in all.
     activation : {"relu", "tanh", "logistic", "identity"}, default="relu"
         The hidden layers' activation.
     module : callable, default=None
@@ -88,10 +93,11 @@ class RateConstrainedDPClassifier(
         ``export()`` is then private, and each request spends the budget again.
     max_steps : int or "auto", default="auto"
         The number of steps, all of which run. "auto" is 300, or five passes over the
-        rows if that is more, up to 3,000.
+        rows if that is more, up to 3,000. The limit is 10**8.
     batch_size : int or "auto", default="auto"
         The expected number of rows, or of ids, in a Poisson batch. "auto" is 2,048
-        (256 for a ``module``), or a quarter of them if that is less.
+        (256 for a ``module``), or a quarter of them if that is less. More than there
+        are means all of them.
     learning_rate : float or "auto", default="auto"
         The peak step size of Adam. "auto" follows from the noise and from a private
         estimate of the rows' typical length.
@@ -174,7 +180,7 @@ class RateConstrainedDPClassifier(
         "groups": ["array-like", None],
         "privacy_unit": [StrOptions({"row", "id"})],
         "keep_data": ["boolean"],
-        "max_steps": [AUTO, COUNT],
+        "max_steps": [AUTO, Interval(Integral, 1, MOST_STEPS, closed="both")],
         "batch_size": [AUTO, COUNT],
         "learning_rate": [AUTO, POSITIVE],
         "clip_norm": [AUTO, POSITIVE],
@@ -222,6 +228,7 @@ class RateConstrainedDPClassifier(
         self.clip_norm = clip_norm
         self.random_state = random_state
 
+    @warn_of_weights("sensitive_features")
     @_fit_context(prefer_skip_nested_validation=True)
     def fit(
         self: Self,
@@ -242,6 +249,8 @@ class RateConstrainedDPClassifier(
         sensitive_features : array-like of shape (n_samples,) or \
                 (n_samples, n_columns), default=None
             Each row's group. With several columns, each combination is a group.
+            Pass it by name: ``fit`` takes no weights, and warns if its third argument
+            looks like them.
         sample_ids : array-like of shape (n_samples,), default=None
             A string or integer for each row, which ``privacy_unit="id"`` needs. They
             are stored only with ``keep_data=True``.
@@ -308,6 +317,8 @@ class RateConstrainedDPClassifier(
         system = RateSystem(constraints, self.bound, self.groups_, classes)
         _findings.warn_of_idle(constraints, self.groups_, self._has_groups)
         n_units = len(labels) if owners is None else int(owners.max()) + 1
+        if task == "fit":
+            warn_of_large_delta(self.epsilon, self.delta, n_units, self.privacy_unit)
         plan = self._plan(n_units, self.histogram_noise if len(system) else "gaussian")
         rng = self._generator("model")
         model = self._new_model(n_logits(len(classes)), rng, private=True)
@@ -387,8 +398,9 @@ class RateConstrainedDPClassifier(
             noise = (*self.history_[-1].noise, *noise)
             epsilon = max(epsilon, epsilon_spent(noise, self.delta))
             mechanism += (
-                ", afresh on the retained rows. Deleted rows have no part in this "
-                "model, and epsilon is the total of all releases for those that remain"
+                ", afresh on the retained rows. The run that trained the classifier's "
+                "weights read no deleted row, and epsilon is the total of all releases "
+                "for the rows that remain"
             )
         return private_guarantee(
             self, mechanism, epsilon, noise, assumptions, keeps_rows=self.keep_data

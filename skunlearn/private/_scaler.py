@@ -17,8 +17,10 @@ from .._compat import Interval, StrOptions, _fit_context
 from .._random import RANDOM_STATE_CONSTRAINT
 from .._rows import Request, Tally
 from .._rows._request import first_few
+from .._rows._third_argument import warn_of_weights
 from .._state import on_one_state
 from ..accounting import NoiseRecord, calibrate_noise
+from ..accounting._delta import warn_of_large_delta
 from ..base import BaseUnlearner, Guarantee, Self
 from ._common import (
     EPSILON,
@@ -51,7 +53,8 @@ class PrivateScaler(OneToOneFeatureMixin, TransformerMixin, BaseUnlearner):
     epsilon : float, default=1.0
         The privacy budget, for all columns together. ``numpy.inf`` adds no noise.
     delta : float, default=1e-5
-        The probability with which that bound may fail.
+        The probability with which that bound may fail. Keep it below one over the
+        number of rows or ids. ``fit`` warns if it is too large.
     with_mean : bool, default=True
         Whether to centre the features. Sparse ones cannot be centred.
     privacy_unit : {"row", "id"}, default="row"
@@ -119,6 +122,7 @@ class PrivateScaler(OneToOneFeatureMixin, TransformerMixin, BaseUnlearner):
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
         return tags
 
+    @warn_of_weights("sample_ids")
     @_fit_context(prefer_skip_nested_validation=True)
     def fit(self: Self, X: Any, y: Any = None, sample_ids: Any = None) -> Self:
         """Estimate each feature's mean and deviation, and issue a certificate.
@@ -131,6 +135,8 @@ class PrivateScaler(OneToOneFeatureMixin, TransformerMixin, BaseUnlearner):
             Ignored.
         sample_ids : array-like of shape (n_samples,), default=None
             Each row's owner, which ``privacy_unit="id"`` needs. They are not stored.
+            Pass it by name: ``fit`` takes no weights, and warns if its third argument
+            looks like them.
 
         Returns
         -------
@@ -195,6 +201,7 @@ class PrivateScaler(OneToOneFeatureMixin, TransformerMixin, BaseUnlearner):
         if owners is None:
             owners = np.arange(n_rows)
         sizes = np.bincount(owners)
+        warn_of_large_delta(self.epsilon, self.delta, len(sizes), self.privacy_unit)
         (record,) = self._planned_noise(n_rows)
         columns = PrivateColumns(
             1.0 / sizes[owners],

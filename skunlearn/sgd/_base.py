@@ -24,10 +24,11 @@ from .._models.network import squared_row_norms
 from .._models.protocol import Model
 from .._random import RANDOM_STATE_CONSTRAINT, generator
 from .._rows import Request, Rows
+from .._rows._third_argument import warn_of_weights
 from .._solvers.sgd import batches, noise
 from .._solvers.sgd.bounds import Dynamics
 from .._solvers.sgd.optimizers import SGD, Adam
-from .._solvers.sgd.training import Gradient, Objective, descend, tapered
+from .._solvers.sgd.training import MOST_STEPS, Gradient, Objective, descend, tapered
 from ..base import BaseUnlearner, Guarantee, Self
 
 StepDone = Callable[[], None]
@@ -35,11 +36,15 @@ StepDone = Callable[[], None]
 AUTO = StrOptions({"auto"})
 POSITIVE = Interval(Real, 0, None, closed="neither")
 COUNT = Interval(Integral, 1, None, closed="left")
-STEPS_OR_SHARE = [AUTO, COUNT, Interval(RealNotInt, 0, 1, closed="right")]
+STEPS = Interval(Integral, 1, MOST_STEPS, closed="both")
+STEPS_OR_SHARE = [AUTO, STEPS, Interval(RealNotInt, 0, 1, closed="right")]
 
 DEFAULT_STEPS = 1000
 DEFAULT_SHARE = 0.05
 _MOST_AUTOMATIC_STEPS = 2_000_000
+# A batch is drawn with replacement, so the rows given do not bound its memory.
+_MOST_BATCH_SIZE = 10**6
+_MOST_BATCH_REPEATS = 10
 _PROGRESS_REPORTS = 100
 _WARM_UP = 0.2
 # Warn when noise makes up more than this share of the squared released weights.
@@ -61,7 +66,7 @@ class BaseSGDUnlearner(NetworkMixin, CallbackSupportMixin, BaseUnlearner):
         "epsilon": [POSITIVE],
         "delta": [Interval(Real, 0, 1, closed="neither")],
         "alpha": [AUTO, Interval(Real, 0, None, closed="left")],
-        "max_steps": [AUTO, COUNT],
+        "max_steps": [AUTO, STEPS],
         "batch_size": [COUNT],
         "solver": [StrOptions({"adam", "sgd"})],
         "learning_rate": [AUTO, POSITIVE],
@@ -89,6 +94,7 @@ class BaseSGDUnlearner(NetworkMixin, CallbackSupportMixin, BaseUnlearner):
     _errors: Any
     _linear_loss: Any
 
+    @warn_of_weights("sample_ids")
     @_fit_context(prefer_skip_nested_validation=True)
     def fit(self: Self, X: Any, y: Any, sample_ids: Any = None) -> Self:
         """Train the model, keep a copy of the rows, and issue a certificate.
@@ -102,7 +108,8 @@ class BaseSGDUnlearner(NetworkMixin, CallbackSupportMixin, BaseUnlearner):
             The targets.
         sample_ids : array-like of shape (n_samples,), default=None
             A string or integer for each row, by which ``unlearn`` can name it. One id
-            may own many rows.
+            may own many rows. Pass it by name: ``fit`` takes no weights, and warns if
+            its third argument looks like them.
 
         Returns
         -------
@@ -113,6 +120,7 @@ class BaseSGDUnlearner(NetworkMixin, CallbackSupportMixin, BaseUnlearner):
 
     def _learn(self, X: Any, y: Any, sample_ids: Any) -> Guarantee:
         X, y = self._read_targets(X, y)
+        _check_batch_size(self.batch_size, len(y))
         self._rows = Rows({"X": X, "y": y}, sample_ids)
         self._start_over("fit")
         return self._guarantee()
@@ -295,6 +303,15 @@ class BaseSGDUnlearner(NetworkMixin, CallbackSupportMixin, BaseUnlearner):
             )
 
 
+def _check_batch_size(size: int, n_rows: int) -> None:
+    if size > max(_MOST_BATCH_SIZE, _MOST_BATCH_REPEATS * n_rows):
+        raise ValueError(
+            f"batch_size={size} is above the limit of {_MOST_BATCH_SIZE:,}, or of "
+            f"{_MOST_BATCH_REPEATS} times the number of rows if that is more. A step "
+            f"draws that many of the {n_rows:,} rows, with replacement."
+        )
+
+
 def steps_of(value: Any, total: int, name: str) -> int:
     """Read a number of steps that may be given as a share of the `total`."""
     steps = int(value) if isinstance(value, Integral) else max(1, round(value * total))
@@ -308,7 +325,8 @@ def affordable(n_steps: float) -> int:
     if n_steps > _MOST_AUTOMATIC_STEPS:
         raise ValueError(
             f"These settings need {n_steps:.3g} steps, since each forgets so little. "
-            "Raise alpha, lower data_norm, or set max_steps to go ahead."
+            "Raise alpha, lower data_norm, or set max_steps to go ahead, up to its "
+            f"limit of {MOST_STEPS:,}."
         )
     return math.ceil(n_steps)
 

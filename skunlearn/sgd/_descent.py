@@ -114,6 +114,7 @@ class DescentToDeleteClassifier(ClassTargets, BaseDescent):
         only logarithmically. Not used if ``descent_steps`` is given.
     hidden_layer_sizes : sequence of int, default=()
         The widths of the hidden layers. With none, the model is linear.
+        The limits are 100,000 hidden units and 250 million weights in all.
     activation : {"relu", "tanh", "logistic", "identity"}, default="relu"
         The hidden layers' activation.
     module : callable, default=None
@@ -127,11 +128,13 @@ class DescentToDeleteClassifier(ClassTargets, BaseDescent):
     max_steps : int or "auto", default="auto"
         The steps of a fit, all of which run. ``"auto"`` is the fewest that can be
         certified, which is as many as a request takes, or 1,000 for a network.
+        The limit is 10**8.
     descent_steps : int, float or "auto", default="auto"
         The steps of a request, as a number or a share of ``max_steps``. The noise then
         follows from it. ``"auto"`` is what ``noise`` needs, or 5% for a network.
     batch_size : int, default=256
         The rows of a step.
+        The limit is 10**6, or ten times the number of rows if that is more.
     solver : {"adam", "sgd"}, default="adam"
         For a network: Adam with a step that falls to zero, or SGD with a constant
         step. A linear model always uses the second.

@@ -4,7 +4,7 @@ import math
 from bisect import bisect_left
 from collections.abc import Callable
 from dataclasses import dataclass
-from numbers import Real
+from numbers import Integral, Real
 
 from .._compat import Interval, validate_params
 from .._solvers.sgd.bounds import Dynamics
@@ -13,6 +13,7 @@ from ._base import COUNT, DEFAULT_SHARE, POSITIVE
 
 # A method that saves less than this is not worth its noise.
 _WORTHWHILE_SAVING = 2.0
+_MOST_PLANNED_STEPS = 10**18
 
 
 @dataclass(frozen=True)
@@ -98,7 +99,7 @@ class UnlearningPlan:
         "n_samples": [COUNT],
         "smoothness": [POSITIVE],
         "gradient_bound": [POSITIVE],
-        "max_steps": [COUNT],
+        "max_steps": [Interval(Integral, 1, _MOST_PLANNED_STEPS, closed="both")],
         "epsilon": [POSITIVE],
         "delta": [Interval(Real, 0, 1, closed="neither")],
         "convex": ["boolean"],
@@ -140,7 +141,7 @@ def plan_unlearning(
         the penalty. For logistic regression on rows of length at most B, they are
         B² / 4 and B.
     max_steps : int
-        The steps of a fit (T).
+        The steps of a fit (T), up to 10**18. An estimator runs at most 10**8.
     epsilon, delta : float, default=1.0, 1e-5
         The guarantee.
     convex : bool, default=True

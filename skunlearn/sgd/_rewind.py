@@ -17,7 +17,8 @@ class RewindToDeleteClassifier(ClassTargets, BaseRewind):
     Parameters
     ----------
     epsilon, delta : float, default=1.0, 1e-5
-        The guarantee.
+        The guarantee. With ``certify="prefix"``, keep ``delta`` below one over the
+        number of rows or ids. ``fit`` warns if it is too large.
     certify : {"prefix", "output", None}, default="prefix"
         ``"prefix"`` trains up to the checkpoint with DP-SGD. It certifies each row or
         id, for any model and any number of deletions, with no noise on the result.
@@ -26,6 +27,7 @@ class RewindToDeleteClassifier(ClassTargets, BaseRewind):
         plain rewinding, and promises nothing.
     hidden_layer_sizes : sequence of int, default=()
         The widths of the hidden layers. With none, the model is linear.
+        The limits are 100,000 hidden units and 250 million weights in all.
     activation : {"relu", "tanh", "logistic", "identity"}, default="relu"
         The hidden layers' activation.
     module : callable, default=None
@@ -38,12 +40,13 @@ class RewindToDeleteClassifier(ClassTargets, BaseRewind):
         1e-4, but with ``certify="output"`` 0.01 if linear and otherwise 0.
     max_steps : int or "auto", default="auto"
         The steps of a fit, all of which run. ``"auto"`` is 1,000, or more with
-        ``certify="output"`` on a strongly convex loss.
+        ``certify="output"`` on a strongly convex loss. The limit is 10**8.
     rewind : int, float or "auto", default="auto"
         The steps that a request replays, as a number or a share of ``max_steps``.
         ``"auto"`` is 5%, or 20% with ``certify="output"``.
     batch_size : int, default=512
         The rows of a step. A private step samples this many rows or ids on average.
+        The limit is 10**6, or ten times the number of rows if that is more.
     solver : {"adam", "sgd"}, default="adam"
         Adam with a step that falls to zero, or SGD with a constant step.
         ``certify="output"`` always uses the second.

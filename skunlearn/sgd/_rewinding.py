@@ -16,6 +16,7 @@ from .._solvers.sgd.bounds import Dynamics
 from .._solvers.sgd.target_scale import N_HISTOGRAMS, private_center_and_scale
 from .._solvers.sgd.training import Gradient
 from ..accounting import NoiseRecord, calibrate_noise
+from ..accounting._delta import warn_of_large_delta
 from ..base import Guarantee
 from ..mechanisms import gaussian_multiplier
 from ._base import (
@@ -170,6 +171,7 @@ class BaseRewind(BaseSGDUnlearner):
         if not self.history_:
             # A request that starts over keeps these, so that no certificate shows it.
             n_units = len(positions) if owners is None else len(np.unique(owners))
+            warn_of_large_delta(self.epsilon, self.delta, n_units, self.privacy_unit)
             self._divisor = int(min(self.batch_size, n_units))
             records = self._calibrate(self._divisor / n_units, n_steps)
             self._noise = [asdict(record) for record in records]

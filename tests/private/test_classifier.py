@@ -432,3 +432,12 @@ def test_adult(datasets):
     model = fit(adult.X, adult.y, sex)
     assert gap(model.predict(adult.X), sex) < 0.057
     assert model.score(adult.X_test, adult.y_test) > 0.836
+
+
+def test_a_retraining_speaks_only_of_the_classifiers_weights():
+    """A pipeline repeats these words, though an earlier scaler may stay as it was."""
+    rows = np.random.default_rng(0).normal(size=(50, 2))
+    model = RateConstrainedDPClassifier(constraints=None, keep_data=True, max_steps=2)
+    mechanism = model.fit(rows, rows[:, 0] > 0).unlearn(0).certificate_.mechanism
+    assert "classifier's weights" in mechanism
+    assert "no part" not in mechanism

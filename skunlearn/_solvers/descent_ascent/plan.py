@@ -20,6 +20,7 @@ _BATCH_SIZE = 2048
 _MOST_SAMPLING_RATE = 0.25
 _STEP_RANGE = (300, 3000)
 _EPOCHS = 5
+_LEAST_EPSILON = 1e-100  # the noise's variance must be finite
 
 
 @dataclass(frozen=True)
@@ -65,10 +66,12 @@ def make_plan(
     needs_row_norm: bool,
 ) -> Plan:
     """Choose what is not given, and calibrate the noise."""
+    if epsilon < _LEAST_EPSILON:
+        raise ValueError(f"epsilon={epsilon} is below the limit of {_LEAST_EPSILON}.")
     if batch_size is None:
         rate = min(_BATCH_SIZE / n_units, _MOST_SAMPLING_RATE)
     else:
-        rate = min(batch_size / n_units, 1.0)
+        rate = min(batch_size, n_units) / n_units
     if n_steps is None:
         n_steps = min(max(round(_EPOCHS / rate), _STEP_RANGE[0]), _STEP_RANGE[1])
 

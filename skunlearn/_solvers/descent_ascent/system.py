@@ -8,6 +8,8 @@ import numpy as np
 from scipy import sparse
 
 _MOST_DENSE_ENTRIES = 20_000
+# A histogram has an entry for each group, true label and predicted label.
+_MOST_ENTRIES = 30_000_000
 
 
 class RateSystem:
@@ -31,6 +33,12 @@ class RateSystem:
         self, constraints: Sequence[Any], bound: float, groups: list, classes: list
     ) -> None:
         self.n_groups, self.n_classes = len(groups), len(classes)
+        if constraints and self.n_groups * self.n_classes**2 > _MOST_ENTRIES:
+            raise ValueError(
+                f"{self.n_groups:,} groups and {self.n_classes:,} classes are too many "
+                f"for rates: the limit is {_MOST_ENTRIES:,} for groups times classes "
+                "squared. Is a score or a measurement being read as a label or a group?"
+            )
         gaps, caps = [], []
         for owner, constraint in enumerate(constraints):
             limit = bound if constraint.bound is None else constraint.bound

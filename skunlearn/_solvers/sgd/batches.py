@@ -8,6 +8,7 @@ import numpy as np
 from ..._rows import Rows
 
 _MOST_DRAWS_A_ROW = 16
+_MOST_SPARE_DRAWS = 2**20
 
 
 class Batch(NamedTuple):
@@ -58,10 +59,11 @@ def uniform_batches(
         while True:
             yield positions[rng.integers(len(positions), size=size)]
     # Rejecting deleted rows spares a request a pass over all of them.
+    n_draws = min(_MOST_DRAWS_A_ROW * size, size + _MOST_SPARE_DRAWS)
     drawn = np.empty(0, dtype=np.int64)
     while True:
         while len(drawn) < size:
-            more = rng.integers(rows.n_total, size=_MOST_DRAWS_A_ROW * size)
+            more = rng.integers(rows.n_total, size=n_draws)
             drawn = np.concatenate([drawn, more[rows.is_retained(more)]])
         yield drawn[:size]
         drawn = drawn[size:]

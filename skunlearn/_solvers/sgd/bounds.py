@@ -13,6 +13,8 @@ from ...mechanisms import gaussian_multiplier
 
 # Steps whose influence has fallen by more than this many e-folds are bounded together.
 _E_FOLDS = 30.0
+# The rest are bounded in at most this many blocks, which costs at most 0.4%.
+_MOST_BLOCKS = 2**14
 
 
 @dataclass(frozen=True)
@@ -117,6 +119,7 @@ class Dynamics:
         growth = math.inf if e_folds > 690.0 else math.exp(max(e_folds, -690.0))
         kick = 2.0 * self.learning_rate * self.gradient_bound / self.batch_size
         n_terms = min(n_steps, math.ceil(_E_FOLDS / abs(rate)) + 1) if rate else 1
-        counts = np.ones(n_terms)
-        counts[-1] += n_steps - n_terms
-        return kick * growth, np.exp(-abs(rate) * np.arange(n_terms)), counts
+        # A block of steps counts as its first, whose move is the largest.
+        firsts = np.arange(0, n_terms, -(-n_terms // _MOST_BLOCKS))
+        counts = np.diff(firsts, append=n_steps).astype(float)
+        return kick * growth, np.exp(-abs(rate) * firsts), counts

@@ -15,6 +15,9 @@ from .optimizers import Optimizer
 
 Gradient = Callable[[np.ndarray], np.ndarray]
 
+# Hours for the smallest model, and fifty times the most that is ever chosen unasked.
+MOST_STEPS = 10**8
+
 _DIVERGED = 1e12
 _STEPS_BETWEEN_CHECKS = 64
 
@@ -89,11 +92,11 @@ class Objective:
         return forward, self.errors(forward.outputs, self.y[rows])
 
 
-def tapered(peak: float, n_steps: int, warm_up: float = 0.0) -> np.ndarray:
-    """Return step sizes that fall to zero, after rising for a `warm_up` share."""
-    steps = np.arange(n_steps)
-    rising = (steps + 1) / max(warm_up * n_steps, 1.0)
-    return peak * np.minimum(rising, 1.0 - steps / max(n_steps, 1))
+def tapered(peak: float, n_steps: int, warm_up: float = 0.0) -> Iterator[float]:
+    """Yield step sizes that fall to zero, after rising for a `warm_up` share."""
+    rise = max(warm_up * n_steps, 1.0)
+    for step in range(n_steps):
+        yield float(peak) * min((step + 1) / rise, 1.0 - step / n_steps)
 
 
 def descend(
