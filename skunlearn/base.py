@@ -99,7 +99,7 @@ class BaseUnlearner(BaseEstimator):
         ----------
         idx : int, sequence of int or boolean mask, default=None
             Positions in the data given to ``fit``. They are never renumbered.
-        ids : str, int or a sequence of them, default=None
+        ids : str, int, UUID or a sequence of them, default=None
             Values of the ``sample_ids`` given to ``fit``. Every row of each id is
             deleted. Give exactly one of ``idx`` and ``ids``.
         errors : {"raise", "ignore"}, default="raise"
@@ -230,7 +230,7 @@ class BaseUnlearner(BaseEstimator):
             draft._cache = None
             draft.history_ = []
             guarantee = draft._learn(X, *args, **kwargs)
-            draft._rows.note_index(X)
+            draft._rows.note_index(X, *args, **kwargs)
             draft._certify(guarantee, 0, None, created)
             self._commit(draft)
         return self

@@ -129,7 +129,8 @@ class Certificate(_Guarantee):
         Parameters
         ----------
         m : int
-            The number of rows, or of ids if ``unit`` is ``"id"``.
+            The number of rows, or of ids if ``unit`` is ``"id"``, up to 10**18.
+            Very large groups get a looser bound.
 
         Returns
         -------

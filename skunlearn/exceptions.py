@@ -1,5 +1,6 @@
 """Warnings raised by skunlearn."""
 
+import inspect
 import warnings
 from collections.abc import Iterable
 
@@ -21,8 +22,16 @@ class PartialUnlearningWarning(UserWarning):
     """
 
 
+def warn_caller(message: str, category: type[Warning] = UserWarning) -> None:
+    """Warn at the nearest frame outside this library, however deep the call."""
+    level, frame = 1, inspect.currentframe()
+    while frame and frame.f_globals.get("__name__", "").startswith("skunlearn."):
+        level, frame = level + 1, frame.f_back
+    warnings.warn(message, category, stacklevel=level)
+
+
 def warn_of_partial(not_covered: Iterable[str], advice: str = "") -> None:
     """Warn of the entries of a certificate's ``not_covered``, if there are any."""
     if named := " ".join(not_covered):
         message = f"These still depend on the deleted rows: {named} {advice}"
-        warnings.warn(message.strip(), PartialUnlearningWarning, stacklevel=3)
+        warn_caller(message.strip(), PartialUnlearningWarning)

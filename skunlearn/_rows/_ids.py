@@ -7,9 +7,9 @@ from uuid import UUID
 
 import numpy as np
 
+from ..exceptions import warn_caller
 from ._request import as_integers, as_vector, check_present, first_few
 from ._spelling import loosely
-from ._warn import warn_caller
 
 _SEPARATOR = b"\xff"  # never part of UTF-8
 _MIXER = 0x9E3779B97F4A7C15  # 2**64 over the golden ratio

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..exceptions import warn_caller
 from ._index_hash import IndexHash
 from ._request import column_name, is_dask_frame, is_pandas, parse_selection
-from ._warn import warn_caller
 
 _WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|[^\W_]+")
 _ID_WORDS = {"id", "ids"}

@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._compat import _num_samples
+from ..exceptions import warn_caller
 from ._index_hash import IndexHash
-from ._warn import warn_caller
 
 # Python iterates over these as small integers, so b"12" could pass for 49 and 50.
 _BUFFERS = (bytearray, memoryview, mmap.mmap)

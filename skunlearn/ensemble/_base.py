@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import copy
-import warnings
 from typing import Any, TypeVar
 
 from sklearn import get_config
@@ -20,7 +19,7 @@ from .._compat import HasMethods, _fit_context
 from .._refit import FitCall, Survivors, check_can_clone
 from .._rows import Request
 from ..base import BaseUnlearner, Guarantee
-from ..exceptions import warn_of_partial
+from ..exceptions import warn_caller, warn_of_partial
 
 Self = TypeVar("Self", bound="BaseRefitter")
 
@@ -59,7 +58,7 @@ class BaseRefitter(MetaEstimatorMixin, BaseUnlearner):
         y : array-like of n_samples rows, default=None
             The targets.
         sample_ids : array-like of shape (n_samples,), default=None
-            Strings or integers, for ``unlearn(ids=...)``. One id may own many rows.
+            Strings, integers or UUIDs, for ``unlearn(ids=...)``. Rows may share one.
         **params : dict
             Passed to each ``estimator.fit``. A value with one entry for each row,
             such as ``sample_weight``, is deleted with its rows. So are copies of
@@ -132,10 +131,9 @@ class BaseRefitter(MetaEstimatorMixin, BaseUnlearner):
 
     def _warn_of_rows(self, parts: list[str]) -> None:
         if parts:
-            warnings.warn(
+            warn_caller(
                 f"This export holds retained training rows, which {parts[0]} needs to "
                 "work. Guard it like the data, and replace it after every request.",
-                stacklevel=4,
             )
 
     def _migrate(self, saved_format: int) -> None:

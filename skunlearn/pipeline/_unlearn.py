@@ -56,7 +56,7 @@ def unlearn(
         ``RandomizedSearchCV`` around one, nested to any depth. It is updated in place.
     idx : int, sequence of int or boolean mask, default=None
         Positions in the data given to ``fit``. They are never renumbered.
-    ids : str, int or a sequence of them, default=None
+    ids : str, int, UUID or a sequence of them, default=None
         Values of ``sample_ids``. Give exactly one of ``idx`` and ``ids``.
     errors : {"raise", "ignore"}, default="raise"
         What to do about unknown ids and rows that are already deleted.
