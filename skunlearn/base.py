@@ -175,7 +175,7 @@ class BaseUnlearner(BaseEstimator):
         """Warn or raise if the export needs training rows to work."""
 
     def _template(self) -> Any:
-        """Return what an export has in the place of this estimator, if it is unfitted."""
+        """Return what an export has in the place of this one, if it is unfitted."""
         if vars(self).get("random_state") is None:
             return self
         unseeded = shallow_copy(self)
@@ -240,7 +240,7 @@ class BaseUnlearner(BaseEstimator):
         return generator(self._seed, f"{type(self).__name__} {purpose}", self._release)
 
     def _stream(self) -> tuple[str, int] | None:
-        """Return what two fitted estimators have in common if they share their noise."""
+        """Return what two fitted estimators have in common if they share noise."""
         return None if self._seed is None else (type(self).__name__, self._seed)
 
     # The path itself

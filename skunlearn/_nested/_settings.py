@@ -23,7 +23,7 @@ class Setting(NamedTuple):
     #: Its path, in the style of ``set_params``. A list's entries have the list's name.
     name: str
     value: Any
-    #: Whether a function or a plain object holds it, so that ``clone`` does not renew it.
+    #: Whether a function or a plain object holds it, so that ``clone`` keeps its fit.
     is_held: bool
 
     @property
@@ -96,7 +96,7 @@ def _held(value: Any) -> list[tuple[Any, Any]]:
 
 
 def bound_values(function: types.FunctionType) -> list[Any]:
-    """List what a function carries: its defaults, and the variables that it closes on."""
+    """List what a function carries: its defaults, and its closure."""
     cells = (cell for cell in function.__closure__ or () if cell != types.CellType())
     return [
         *(function.__defaults__ or ()),

@@ -1,4 +1,4 @@
-"""Fitting any estimator again on fewer rows, for the wrappers and the pipeline alike."""
+"""Fitting any estimator again on fewer rows, for the wrappers and the pipeline."""
 
 from ._call import FitCall, check_can_clone, splits_following
 from ._categories import categories_for

@@ -1,4 +1,4 @@
-"""The call that fitted an estimator, kept so that it can be made again on fewer rows."""
+"""The call that fitted an estimator, kept to be made again on fewer rows."""
 
 from __future__ import annotations
 

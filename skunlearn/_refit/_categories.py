@@ -50,7 +50,7 @@ def _columns(X: Any) -> list[Any]:
 
 
 def _fate(part: Any, name: Any, place: int | None) -> _Fate:
-    """Follow a column, which has some place among the part's input, if that is known."""
+    """Follow a column, given its place in the part's input if that is known."""
     part = chosen(part)
     if is_placeholder(part) or is_sampler(part):
         return _Fate.CONSUMED if part == "drop" else _Fate.PASSED_ON

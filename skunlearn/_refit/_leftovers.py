@@ -20,7 +20,7 @@ _SUMMARIES = ("sklearn.preprocessing", "sklearn.feature_extraction")
 
 
 def parts_with_rows(exported: Any, X: Any, name: str = "") -> Iterator[str]:
-    """Describe each part that holds rows. ``X`` is the retained rows, if any are kept."""
+    """Describe each part that holds rows. ``X`` is the retained rows, or None."""
     for key, part, given in leaves_with_input(exported, X, name):
         if _is_known_to_keep_rows(part) or (
             given is not None and _has_copies(part, given)

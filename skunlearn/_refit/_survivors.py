@@ -108,7 +108,7 @@ def _trusted(setting: Setting) -> str | None:
     if isinstance(value, FrozenEstimator):
         return f"The frozen {name!r} never saw the deleted rows, and is row-wise."
     if is_held and is_fitted(value):
-        return f"The fitted estimator in {describe(name, value)} never saw the deleted rows."
+        return f"The fitted estimator in {name!r} never saw the deleted rows."
     if is_estimator(value):
         cloner = getattr(type(value), "__sklearn_clone__", None)
         if cloner not in (None, BaseEstimator.__sklearn_clone__):

@@ -89,7 +89,7 @@ class BaseRefitter(MetaEstimatorMixin, BaseUnlearner):
         return router.add(estimator=self.estimator, method_mapping=mapping)
 
     def _routed(self, method: str, params: dict[str, Any]) -> dict[str, Any]:
-        """Return a method's parameters under the names that the estimator has for them."""
+        """Return a method's parameters under the estimator's names for them."""
         if params and method in _ROUTED and get_config()["enable_metadata_routing"]:
             return process_routing(self, method, **params).estimator[method]
         return params

@@ -90,7 +90,7 @@ def is_seeded(steps: Iterable[tuple[str, Any]]) -> bool:
 
 
 def splits_an_id(rows: Rows) -> bool:
-    """Tell whether the request under way takes some rows of an id, and leaves others."""
+    """Tell whether the request under way takes only some rows of an id."""
     leaving, staying = rows.ids(rows._leaving), rows.ids(rows.positions())
     assert leaving is not None and staying is not None
     return not set(leaving.tolist()).isdisjoint(staying.tolist())

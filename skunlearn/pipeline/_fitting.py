@@ -164,7 +164,7 @@ class Fitter(NamedTuple):
 
 
 def _own_noise(model: Pipeline, release: int) -> Any:
-    """Reseed the steps that would draw the noise of another, or of an earlier release."""
+    """Reseed the steps that would draw another's noise, or an earlier release's."""
     n_seen: Counter[Any] = Counter()
 
     def change(owner: Any, key: str, value: Any) -> Any:
