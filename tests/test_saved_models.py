@@ -1,7 +1,10 @@
 """Every model that a release saved must open in all later ones.
 
 Run this file to save the models that the present format lacks. Do so with the oldest
-dependencies (.ci/oldest.txt), whose pickles the newer ones can read.
+dependencies, whose pickles the newer ones can read:
+
+    pip install -e . -c .ci/oldest.txt pytest "pandas==2.0.*" "polars==1.0.*" \
+        "pyarrow==15.*" "dask[array,dataframe]==2025.1.0" torch==2.13.0
 """
 
 import pickle
@@ -10,79 +13,65 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from sklearn.base import clone, is_classifier
-from sklearn.compose import make_column_transformer
-from sklearn.linear_model import Ridge
-from sklearn.preprocessing import OneHotEncoder, StandardScaler
+from saved_cases import CASES, TARGET, X, stock
+from sklearn.base import clone
+from sklearn.exceptions import InconsistentVersionWarning
 
 import skunlearn
 from skunlearn import Certificate, base
-from skunlearn.pipeline import make_pipeline
 
 SAVED = Path(__file__).parent / "saved"
-# Whole numbers over powers of two, which are the same in every version of NumPy.
-ROWS = np.arange(60)
-X = np.column_stack([ROWS * 7 % 17 / 8 - 1, ROWS * 11 % 13 / 8 - 1, ROWS % 3])
-TARGET = X @ [1, -1, 0.5] + ROWS * 3 % 5 / 8
-IDS = [f"c-{row // 2}" for row in ROWS]
-
-COLUMNS = make_column_transformer((StandardScaler(), [0, 1]), (OneHotEncoder(), [2]))
-MODELS = {
-    "ridge": skunlearn.CoreSwapRidge(),
-    "ridge_without_rows": skunlearn.CoreSwapRidge(keep_data=False),
-    "newton": skunlearn.NewtonUnlearnLogistic(),
-    "swap_logistic": skunlearn.CoreSwapLogistic(epsilon=50),
-    "mean": skunlearn.CoreSwapMean(),
-    "private": skunlearn.RateConstrainedDPClassifier(max_steps=20),
-    "private_scaler": skunlearn.PrivateScaler((-3, 3)),
-    "rewind_classifier": skunlearn.RewindToDeleteClassifier(
-        hidden_layer_sizes=(3,), max_steps=40
-    ),
-    "rewind_regressor": skunlearn.RewindToDeleteRegressor(
-        max_steps=40, target_range=(-3, 4)
-    ),
-    "descent_classifier": skunlearn.DescentToDeleteClassifier(alpha=1.0),
-    "descent_regressor": skunlearn.DescentToDeleteRegressor(alpha=1.0),
-    "retrain": skunlearn.RetrainUnlearner(Ridge()),
-    "sharded": skunlearn.ShardedUnlearner(Ridge(), n_shards=2),
-    "pipeline": make_pipeline(COLUMNS, skunlearn.CoreSwapRidge()),
-}
-
-pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
 
-def erase(model, person):
-    rows = [2 * person, 2 * person + 1]
-    if isinstance(model, skunlearn.CoreSwapRidge) and not model.keep_data:
-        return model.unlearn(ids=f"c-{person}", X=X[rows], y=TARGET[rows])
-    return model.unlearn(ids=f"c-{person}", request_id=f"T-{person}")
+def each_file(pattern):
+    paths = sorted(SAVED.glob(pattern))
+    names = ["-".join(path.relative_to(SAVED).with_suffix("").parts) for path in paths]
+    return pytest.mark.parametrize("path", paths, ids=names)
 
 
-def with_deletions(name):
-    model, extra = clone(MODELS[name]), {}
-    if name == "private":
-        extra["sensitive_features"] = ROWS % 2
-    y = np.where(TARGET > 0.5, "high", "low") if is_classifier(model) else TARGET
-    return erase(erase(model.fit(X, y, sample_ids=IDS, **extra), 0), 1)
+def case_of(name):
+    if CASES[name].needs:
+        pytest.importorskip(CASES[name].needs)
+    return CASES[name]
 
 
-def outputs(model):
-    for method in ("predict_proba", "predict", "transform"):
-        if hasattr(model, method):
-            return getattr(model, method)(X[:5])
-    return model.location_
+def load(path):
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", InconsistentVersionWarning)
+        return pickle.loads(path.read_bytes())
 
 
-def assert_carries_on(model, expected):
-    np.testing.assert_allclose(outputs(model), expected, rtol=1e-9)
-    assert len(model.history_) == 3
-    assert model.certificate_.matches(model)
-    erase(model, 2)
-    assert model.n_samples_retained_ in (54, None)
-    assert model.certificate_.matches(model.export())
-    if isinstance(model, skunlearn.CoreSwapRidge | skunlearn.RetrainUnlearner):
-        refit = Ridge().fit(X[6:], TARGET[6:])
-        np.testing.assert_allclose(outputs(model), outputs(refit))
+def unlearner_in(model):
+    return model if hasattr(model, "unlearn") else model[-1]
+
+
+def attach(case, model):
+    if case.needs == "dask":
+        model.attach(case.rows(), case.target())
+
+
+def assert_is_as_saved(case, model, expected):
+    tolerance = 1e-5 if case.needs == "torch" else 1e-9  # torch has single precision
+    np.testing.assert_allclose(case.outputs(model), expected, rtol=tolerance)
+    ours = unlearner_in(model)
+    assert len(ours.history_) == 3
+    assert ours.certificate_.matches(ours)
+    exported = ours.export()
+    assert ours.certificate_.matches(exported)
+    if ours is model:
+        np.testing.assert_allclose(case.outputs(exported), expected, rtol=tolerance)
+
+
+def assert_carries_on(case, model):
+    assert case.erase(model, 2).matches(model)
+    ours = unlearner_in(model)
+    assert len(ours.history_) == 4
+    assert ours.n_samples_retained_ in (54, None)
+    assert ours.certificate_.matches(ours.export())
+    if case.oracle is not None:
+        rows = X if case.needs == "dask" else case.rows()
+        refit = clone(case.oracle).fit(rows[6:], TARGET[6:])
+        np.testing.assert_allclose(case.outputs(model), case.outputs(refit), rtol=1e-6)
 
 
 def test_every_estimator_has_a_saved_model():
@@ -93,55 +82,110 @@ def test_every_estimator_has_a_saved_model():
         )
         if isinstance(value, type) and issubclass(value, base.BaseUnlearner)
     }
-    assert estimators <= set(map(type, MODELS.values()))
+    assert estimators <= {type(case.estimator) for case in CASES.values()}
     assert {path.stem for path in (SAVED / str(base._FORMAT)).glob("*.pkl")} == set(
-        MODELS
+        CASES
     )
 
 
-@pytest.mark.parametrize(
-    "path", sorted(SAVED.glob("*/*.pkl")), ids=lambda p: f"{p.parent.name}-{p.stem}"
-)
+@each_file("*/*.pkl")
 def test_a_released_file_opens(path):
-    assert_carries_on(*pickle.loads(path.read_bytes()))
+    case = case_of(path.stem)
+    model, expected = load(path)
+    assert_is_as_saved(case, model, expected)
+    # Saved again, it is in the present format, and keeps its old certificate.
+    assert_is_as_saved(case, pickle.loads(pickle.dumps(model)), expected)
+    attach(case, model)
+    assert_carries_on(case, model)
+
+
+@each_file("*/*.pkl")
+def test_a_released_file_can_be_purged(path):
+    case = case_of(path.stem)
+    model, expected = load(path)
+    attach(case, model)
+    ours = unlearner_in(model).purge()
+    np.testing.assert_allclose(case.outputs(model), expected, rtol=1e-5)
+    assert ours.certificate_.matches(ours)
+    assert ours.certificate_.matches(ours.export())
+    assert_carries_on(case, model)
+
+
+@each_file("*/*.pkl")
+def test_a_released_file_can_be_shown_cloned_and_fitted(path):
+    case = case_of(path.stem)
+    model, _ = load(path)
+    assert repr(model).startswith(type(case.estimator).__name__)
+    new = unlearner_in(case.estimator).get_params(deep=False)
+    assert unlearner_in(model).get_params(deep=False).keys() == new.keys()
+    for fitted in (case.fit(clone(model)), case.fit(model)):
+        assert len(unlearner_in(fitted).history_) == 1
+        case.erase(fitted, 0)
+        case.erase(fitted, 1)
+        assert_carries_on(case, fitted)
+
+
+@each_file("*/exports/*.pkl")
+def test_a_released_export_matches_its_certificate(path):
+    case = case_of(path.stem)
+    model, expected = load(path.parents[1] / path.name)
+    exported = load(path)
+    np.testing.assert_allclose(case.outputs(exported), expected, rtol=1e-5)
+    certificate = Certificate.from_json(path.with_suffix(".json").read_text())
+    assert certificate.matches(exported)
+    assert certificate.matches(model)
+    attach(case, model)
+    case.erase(model, 2)
+    # A private model that keeps no rows keeps its weights too.
+    assert certificate.matches(model) == (path.stem.startswith("private"))
 
 
 def test_a_released_certificate_opens():
-    model, _ = pickle.loads((SAVED / "1" / "private.pkl").read_bytes())
+    model, _ = load(SAVED / "1" / "private.pkl")
     certificate = Certificate.from_json((SAVED / "1" / "certificate.json").read_text())
     assert certificate == model.certificate_
     assert certificate.for_group(2) > certificate.epsilon
 
 
-@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("name", CASES)
 def test_skops(name):
     io = pytest.importorskip("skops.io")
-    model = with_deletions(name)
+    case = case_of(name)
+    model, _ = case.with_deletions()
     saved = io.dumps(model)
     needed = io.get_untrusted_types(data=saved)
-    public = {
-        f"{cls.__module__}.{cls.__name__}"
-        for cls in (type(model), skunlearn.CoreSwapRidge)
-    }
+    parts = (model, *case.estimator.get_params().values())
+    public = {f"{type(part).__module__}.{type(part).__name__}" for part in parts}
     assert {kind for kind in needed if kind.startswith("skunlearn")} <= public
-    assert_carries_on(io.loads(saved, trusted=needed), outputs(model))
+    loaded = io.loads(saved, trusted=needed)
+    assert_is_as_saved(case, loaded, case.outputs(model))
+    attach(case, loaded)
+    assert_carries_on(case, loaded)
 
 
 def test_a_newer_format_is_refused(monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(base, "_FORMAT", base._FORMAT + 1)
-        saved = pickle.dumps(with_deletions("ridge"))
+        saved = pickle.dumps(CASES["ridge"].with_deletions()[0])
     with pytest.raises(ValueError, match=r"newer than skunlearn.*Upgrade"):
         pickle.loads(saved)
 
 
+def save(case, path):
+    """Write a model with its outputs, and its export with its certificate."""
+    model, certificate = case.with_deletions()
+    exported = unlearner_in(model).export()
+    if not hasattr(model, "export"):
+        exported = stock(model[0], exported)
+    path.write_bytes(pickle.dumps((model, case.outputs(model)), protocol=4))
+    beside = path.parent / "exports" / path.name
+    beside.write_bytes(pickle.dumps(exported, protocol=4))
+    beside.with_suffix(".json").write_text(certificate.to_json())
+
+
 if __name__ == "__main__":
-    warnings.simplefilter("ignore")
     folder = SAVED / str(base._FORMAT)
-    folder.mkdir(exist_ok=True)
-    for name in MODELS:
+    (folder / "exports").mkdir(parents=True, exist_ok=True)
+    for name, case in CASES.items():
         if not (path := folder / f"{name}.pkl").exists():
-            model = with_deletions(name)
-            path.write_bytes(pickle.dumps((model, outputs(model)), protocol=4))
-            if name == "private":
-                (folder / "certificate.json").write_text(model.certificate_.to_json())
+            save(case, path)
