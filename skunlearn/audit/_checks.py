@@ -12,10 +12,10 @@ from ._contract import CHECKS
 def check_unlearner(estimator: Any) -> None:
     """Check that an estimator keeps skunlearn's contract.
 
-    Clones are fitted on a small synthetic data set, over a hundred of them if the
-    estimator is random, so pass a quick configuration. The checks cover requests by
-    position, mask and id; bad requests; certificates; what is saved and exported;
-    fresh noise; and whether the rows are forgotten as well as is claimed.
+    One or two hundred clones are fitted on small synthetic data sets, so pass a quick
+    configuration. The checks cover requests by position, mask and id; bad requests;
+    certificates; what is saved and exported, and whether it depends on the deleted
+    rows; fresh noise; and whether the rows are forgotten as well as is claimed.
 
     Parameters
     ----------

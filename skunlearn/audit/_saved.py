@@ -59,16 +59,22 @@ def _children(path: str, value: Any) -> Iterator[tuple[str, Any]]:
         yield from _state(path, value)
 
 
-def _state(path: str, value: Any) -> Iterator[tuple[str, Any]]:
+def recipe_of(value: Any) -> tuple[Any, Any, Any, list[Any], dict[Any, Any]]:
+    """Return an object as pickle sees it: maker, arguments, state, items and pairs."""
     reducer = copyreg.dispatch_table.get(type(value))  # type: ignore[attr-defined]
     reduced = reducer(value) if reducer else value.__reduce_ex__(4)
-    if isinstance(reduced, str):
-        return
-    _, arguments, state, items, pairs = (*reduced, None, None, None)[:5]
+    if isinstance(reduced, str):  # the name of a global
+        reduced = reduced, ()
+    maker, arguments, state, items, pairs = (*reduced, None, None, None)[:5]
+    return maker, arguments, state, list(items or ()), dict(pairs or ())
+
+
+def _state(path: str, value: Any) -> Iterator[tuple[str, Any]]:
+    _, arguments, state, items, pairs = recipe_of(value)
     yield f"{path}.<arguments>", arguments
     if isinstance(state, dict):
         yield from ((f"{path}.{name}", item) for name, item in state.items())
     else:
         yield f"{path}.<state>", state
-    yield path, list(items or ())
-    yield path, dict(pairs or ())
+    yield path, items
+    yield path, pairs

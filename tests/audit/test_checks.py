@@ -26,6 +26,31 @@ class KeepsDigests(RetrainUnlearner):
             super()._amend(**changes)
 
 
+class IssuesNoCertificate(NoisyMean):
+    def fit(self, X, y=None, sample_ids=None):
+        return super().fit(X)
+
+
+class Miscounts(RetrainUnlearner):
+    def _certify(self, guarantee, n_removed, *args, **kwargs):
+        super()._certify(guarantee, min(n_removed, 1), *args, **kwargs)
+
+
+class ExportsNearly(RetrainUnlearner):
+    def export(self):
+        exported = super().export()
+        exported.coef_ = exported.coef_ + 1e-9
+        return exported
+
+
+class KeepsATotal(RetrainUnlearner):
+    """Holds no copy of a row, so a search for copies finds nothing."""
+
+    def _learn(self, X, *args, **kwargs):
+        self.total_ = X.sum()
+        return super()._learn(X, *args, **kwargs)
+
+
 class ZeroesTheCallersRows(RetrainUnlearner):
     def _learn(self, X, *args, **kwargs):
         self._callers = X
@@ -59,7 +84,10 @@ class UsesGlobalNoise(CoreSwapMean):
         (ZeroesTheCallersRows(Ridge()), "check_owns_its_rows: .*written to"),
         (ExportsItself(), "check_export_and_purge: .*holds rows"),
         (UsesGlobalNoise(epsilon=30), "check_noise_is_fresh: .*operating system"),
-        (NoisyMean(), "check_certificates: TypeError"),
+        (IssuesNoCertificate(), "check_certificates: fit must set certificate_"),
+        (Miscounts(Ridge()), r"check_certificates: The counts are wrong: \(1, 4, 76"),
+        (ExportsNearly(Ridge()), "check_export_and_purge: .*match the certificate"),
+        (KeepsATotal(Ridge()), r"fails 1 of.*\n- check_two_worlds: .*model\.total_"),
         (Ridge(), "Ridge has no unlearn method"),
     ],
     ids=lambda value: type(value).__name__,
