@@ -24,6 +24,7 @@ from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 
 import skunlearn
 from skunlearn.audit import _worlds
+from skunlearn.audit._runs import reseeded
 from skunlearn.pipeline import make_pipeline
 
 NUMBERS = ["a", "b", "c", "d"]
@@ -106,7 +107,8 @@ class Nest:
     def search(self, *below):
         # The candidates are whole estimators, so the grid holds some too.
         holder = pipeline.Pipeline([("model", self.inner(*below))])
-        grid = {"model": [holder[0], self.inner(0, below[1])]}
+        candidates = holder[0], self.inner(0, below[1])
+        grid = {"model": [reseeded(candidate, 0) for candidate in candidates]}
         options = {"cv": 2, "error_score": "raise"}
         return self.pick(
             GridSearchCV(holder, grid, **options),

@@ -33,9 +33,9 @@ def nests(seeds, depths, with_extras, marks=()):
 @pytest.fixture(
     scope="module",
     params=[
-        *nests(range(4), [1], False),
-        *nests(range(4, 18), [2], True),
-        *nests(range(18, 200), [1, 2, 3], True, pytest.mark.slow),
+        *nests(range(2), [1], False),
+        *nests(range(2, 15), [2], True),
+        *nests(range(15, 200), [1, 2, 3], True, pytest.mark.slow),
     ],
 )
 def nest(request):
