@@ -205,6 +205,13 @@ class NetworkMixin:
         vars(bare).update(copy.deepcopy(attributes(self, _MODULE_ATTRIBUTES)))
         return bare
 
+    def _template(self) -> Any:
+        if self.module is not None:
+            return super()._template()  # type: ignore[misc]
+        if self._is_linear():
+            return LogisticRegression() if is_classifier(self) else Ridge()
+        return MLPClassifier() if is_classifier(self) else MLPRegressor()
+
     def _plain_estimator(self) -> Any:
         raise NotImplementedError
 

@@ -6,6 +6,7 @@ import copyreg
 from collections.abc import Iterator
 from types import BuiltinFunctionType, FunctionType, ModuleType
 from typing import Any
+from uuid import UUID
 
 import numpy as np
 from scipy import sparse
@@ -44,6 +45,8 @@ def _children(path: str, value: Any) -> Iterator[tuple[str, Any]]:
                     yield f"{path}{list(index)}", item
     elif isinstance(value, (*_LEAVES, *_RANDOM)):
         return
+    elif isinstance(value, UUID):
+        yield path, str(value)
     elif isinstance(value, dict):
         yield f"{path}.keys()", list(value)
         yield from ((f"{path}[{key!r}]", item) for key, item in value.items())

@@ -261,12 +261,13 @@ class PrivateScaler(OneToOneFeatureMixin, TransformerMixin, BaseUnlearner):
         return unchanged_guarantee(self, request)
 
     def _predictive_state(self) -> Any:
-        if "scale_" not in vars(self):  # as among a ColumnTransformer's parameters
-            return StandardScaler(with_mean=self.with_mean)
-        return self._export()
+        return self._export() if "scale_" in vars(self) else self._template()
+
+    def _template(self) -> StandardScaler:
+        return StandardScaler(with_mean=self.with_mean)
 
     def _export(self) -> StandardScaler:
-        plain = StandardScaler(with_mean=self.with_mean)
+        plain = self._template()
         plain.mean_, plain.scale_ = self.mean_.copy(), self.scale_.copy()
         plain.var_ = self.scale_**2
         for name in ("n_features_in_", "feature_names_in_", "_sklearn_output_config"):
