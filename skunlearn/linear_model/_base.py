@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import math
 from numbers import Real
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from sklearn.utils.validation import check_is_fitted, validate_data
@@ -14,8 +14,10 @@ from .._compat import Interval, StrOptions, _check_sample_weight
 from .._digest import LINEAR, attributes
 from .._random import RANDOM_STATE_CONSTRAINT
 from .._rows import Request, Rows
+from .._rows._packed import packed_sums
+from .._solvers.grid import Unsure
 from .._solvers.linear.design import MAX_DENSE_PARAMETERS, Design, Reading
-from .._solvers.linear.frame import Optimum
+from .._solvers.linear.frame import Optimum, Rescaling
 from .._state import shallow_copy
 from ..base import BaseUnlearner, Guarantee
 from ..mechanisms._core_swap import swap_offset
@@ -31,13 +33,6 @@ SWAP_CONSTRAINTS = {
     "mechanism": [StrOptions({"auto", "swap", "exact"})],
     "capacity": POSITIVE,
 }
-
-
-class Rescaling(NamedTuple):
-    """The features are now ``stored · scale + shift``: a scaler before them moved."""
-
-    scale: np.ndarray
-    shift: np.ndarray
 
 
 class LinearUnlearner(BaseUnlearner):
@@ -107,6 +102,16 @@ class LinearUnlearner(BaseUnlearner):
     def _design(self, **reading: Any) -> Design:
         return Design(self._rows.sums(), Reading(bool(self.fit_intercept), **reading))
 
+    def _packed_design(self, **reading: Any) -> Design:
+        """Return a design whose sums are rounded as if no other row had been there."""
+        intercept = bool(self.fit_intercept)
+        return Design(packed_sums(self._rows), Reading(intercept, **reading))
+
+    def _check_features_are_fresh(self) -> None:
+        """Ask the pipeline for new features if their scaler saw a deleted row."""
+        if self._rescaling is not None:
+            raise Unsure
+
     def _penalty(self, strength: float) -> np.ndarray:
         """Return the penalty on the weight of each stored column."""
         first = int(self.fit_intercept)
@@ -129,13 +134,17 @@ class LinearUnlearner(BaseUnlearner):
         return np.column_stack([np.broadcast_to(intercept, len(coef)), coef])
 
     def _set_weights(self, weights: np.ndarray) -> None:
+        """Release weights that were found for the stored columns."""
+        self._publish(weights, self._rescaling)
+
+    def _publish(self, weights: np.ndarray, rescaling: Rescaling | None) -> None:
         if not np.isfinite(weights).all():
             raise ValueError("The weights overflow float64. Rescale the data.")
         coef = weights[:, int(self.fit_intercept) :].copy()
         intercept = weights[:, 0].copy() if self.fit_intercept else np.zeros(len(coef))
-        if self._rescaling is not None:
-            coef /= self._rescaling.scale
-            intercept -= coef @ self._rescaling.shift
+        if rescaling is not None:
+            coef /= rescaling.scale
+            intercept -= coef @ rescaling.shift
         self.coef_, self.intercept_ = coef, intercept
 
     def _swapped(

@@ -10,7 +10,7 @@ import numpy as np
 
 from .._compat import Interval, StrOptions
 from .._random import RandomStateLike
-from .._solvers.linear.design import MAX_DENSE_PARAMETERS
+from .._solvers.linear.design import MAX_DENSE_PARAMETERS, Design
 from .._solvers.linear.logistic import Goal
 from ..base import Guarantee
 from ..mechanisms import gaussian_multiplier
@@ -223,7 +223,14 @@ class CoreSwapLogistic(LogisticUnlearner, Swapping):
         self.capacity = capacity
         self.random_state = random_state
 
+    def _design(self, **reading: Any) -> Design:
+        return self._packed_design(**reading)
+
     def _update(self, leaving: np.ndarray | None) -> Guarantee:
+        if leaving is not None:
+            n_weights = (len(self.classes_) - 1) * len(self._penalty(1))
+            if not should_swap(self.mechanism, self.epsilon, n_weights):
+                self._check_features_are_fresh()
         # From a cold start the result is a function of the retained rows alone, so
         # the guarantee does not rest on this tolerance.
         goal = Goal(tolerance=lambda weight: 1e-3, polish=True)

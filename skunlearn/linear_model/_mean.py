@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import math
+from contextlib import suppress
 from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy import sparse
 from sklearn.utils.extmath import row_norms
 from sklearn.utils.validation import check_is_fitted, validate_data
 
@@ -13,6 +16,7 @@ from .._compat import Interval, StrOptions, _check_sample_weight, _fit_context
 from .._digest import attributes
 from .._random import RANDOM_STATE_CONSTRAINT, RandomStateLike
 from .._rows import Request, Rows
+from .._solvers.grid import ROUNDOFF, Unsure, column_sums, snap
 from .._state import on_one_state
 from ..base import Guarantee
 from ..mechanisms._core_swap import should_swap, swap_offset
@@ -25,36 +29,62 @@ _MAX_SHRINKAGE = 1e3
 _LEAST_ROUNDINGS_IN_REACH = 1e6
 
 
-class _Sums(NamedTuple):
-    """Weighted sums over rows: one for each column, and last the weights' own."""
+def _totals(rows: Rows, positions: np.ndarray) -> np.ndarray:
+    """Sum each column's values, their sizes, and those that are not 0, with weights.
 
-    signed: np.ndarray
-    absolute: np.ndarray
-    n_nonzero: np.ndarray
-    absolute_when_built: np.ndarray
-
-    @classmethod
-    def of(cls, rows: Rows, positions: np.ndarray) -> _Sums:
-        totals = np.zeros((3, rows.storage("X").shape[1] + 1))
-        for start in range(0, len(positions), _CHUNK_ROWS):
+    The last column is the weights' own.
+    """
+    starts = range(0, len(positions), _CHUNK_ROWS)
+    totals = np.zeros((len(starts), 3, rows.storage("X").shape[1] + 1))
+    with np.errstate(over="ignore", invalid="ignore"):
+        for total, start in zip(totals, starts, strict=True):
             chunk = positions[start : start + _CHUNK_ROWS]
             X, weights = rows.take("X", chunk), rows.take("sample_weight", chunk)
             weights = np.ones(len(chunk)) if weights is None else weights
-            counted = np.sign(weights)
-            with np.errstate(over="ignore", invalid="ignore"):
-                totals[:, :-1] += weights @ X, weights @ abs(X), counted @ (X != 0)
-                totals[:, -1] += weights.sum(), weights.sum(), counted.sum()
-        return cls(totals[0], totals[1], totals[2], totals[1])
+            if sparse.issparse(X):
+                entries = X.data * weights.repeat(np.diff(X.indptr))
+                terms = type(X)((entries, X.indices, X.indptr), shape=X.shape)
+            else:
+                terms = X * weights[:, None]
+            counted, weight = np.sign(weights), weights.sum()
+            total[:, :-1] = column_sums(terms), weights @ abs(X), counted @ (X != 0)
+            total[:, -1] = weight, weight, counted.sum()
+        return column_sums(totals)
 
-    def without(self, deleted: _Sums) -> _Sums | None:
+
+class _Sums(NamedTuple):
+    """The totals as they were built, and apart from them those of rows that left."""
+
+    built: np.ndarray
+    removed: np.ndarray
+    signed: np.ndarray
+    absolute: np.ndarray
+    n_requests: int = 0
+
+    @classmethod
+    def of(cls, rows: Rows) -> _Sums:
+        built = _totals(rows, rows.positions())
+        return cls(built, np.zeros_like(built), built[0], built[1])
+
+    def without(self, deleted: np.ndarray) -> _Sums | None:
         """Downdate, or return None if too few digits would be left."""
-        n_nonzero = self.n_nonzero - deleted.n_nonzero
+        removed = self.removed + deleted
+        signed, absolute, n_nonzero = self.built - removed
         in_use = n_nonzero > 0
-        absolute = self.absolute - deleted.absolute
-        if np.any(in_use & (absolute < self.absolute_when_built / _MAX_SHRINKAGE)):
+        if np.any(in_use & (absolute < self.built[1] / _MAX_SHRINKAGE)):
             return None
-        signed = np.where(in_use, self.signed - deleted.signed, 0.0)
-        return _Sums(signed, absolute, n_nonzero, self.absolute_when_built)
+        signed, absolute = signed * in_use, absolute * in_use
+        return _Sums(self.built, removed, signed, absolute, self.n_requests + 1)
+
+    def rounded_mean(self, n_rows: int) -> np.ndarray:
+        """Return the mean to release, or raise ``Unsure``."""
+        weight, errors = self.signed[-1], None
+        mean, sizes = self.signed[:-1] / weight, self.absolute[:-1] / weight
+        if self.n_requests:
+            worn = 2 * self.built[1] + math.sqrt(self.n_requests) * self.removed[1]
+            errors = worn[:-1] * (sizes > 0) + worn[-1] * np.abs(mean)
+            errors *= ROUNDOFF / weight
+        return snap(mean, sizes, errors, n_rows)
 
 
 class CoreSwapMean(Swapping):
@@ -203,7 +233,7 @@ class CoreSwapMean(Swapping):
     def _forget(self, request: Request) -> Guarantee:
         assert request.positions is not None
         if self._cache is not None:
-            self._cache = self._cache.without(_Sums.of(self._rows, request.positions))
+            self._cache = self._cache.without(_totals(self._rows, request.positions))
         if self._cache is not None and self._rounding_would_show(self._cache):
             self._cache = None
         return self._release_mean(anchor=self.location_)
@@ -213,7 +243,7 @@ class CoreSwapMean(Swapping):
         swaps = should_swap(self.mechanism, self.epsilon, self.n_features_in_)
         if not (swaps and weight):
             return False
-        rounding = np.spacing(sums.absolute_when_built[:-1]).sum() / weight
+        rounding = np.spacing(sums.built[1, :-1]).sum() / weight
         return bool(self._reach(weight) < _LEAST_ROUNDINGS_IN_REACH * rounding)
 
     def _reach(self, weight: float) -> float:
@@ -234,22 +264,28 @@ class CoreSwapMean(Swapping):
 
     def _release_mean(self, anchor: np.ndarray | None) -> Guarantee:
         if self._cache is None:
-            self._cache = _Sums.of(self._rows, self._rows.positions())
+            self._cache = _Sums.of(self._rows)
         sums, weight = self._cache.signed[:-1], self._cache.signed[-1]
         if weight == 0:
             raise ValueError("Every row's sample weight is zero, so there is no mean.")
         if not np.isfinite(self._cache.absolute).all():
             raise ValueError("The sum of the rows overflows float64. Scale them down.")
 
-        mean = sums / weight
-        if not should_swap(self.mechanism, self.epsilon, mean.size):
-            self.location_ = mean
+        if not should_swap(self.mechanism, self.epsilon, sums.size):
+            self.location_ = self._exact_mean()
             return Guarantee(kind="exact", mechanism="exact mean")
+        mean = sums / weight
         pull = np.zeros_like(mean) if anchor is None else anchor - mean
         self.location_ = mean + swap_offset(
             pull, self.epsilon, self._reach(weight), self._generator()
         )
         return swap_terms(self.epsilon)
+
+    def _exact_mean(self) -> np.ndarray:
+        with suppress(Unsure):
+            return self._cache.rounded_mean(self._rows.n_retained)
+        self._cache = _Sums.of(self._rows)
+        return self._cache.rounded_mean(self._rows.n_retained)
 
     def _predictive_state(self) -> dict[str, Any]:
         return attributes(self, ("location_", "feature_names_in_"))

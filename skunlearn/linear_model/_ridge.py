@@ -19,8 +19,9 @@ from .._rows import Request, Rows, check_aligned
 from .._rows._dask import is_dask
 from .._rows._fingerprints import appended, fingerprinted, fingerprints, match
 from .._rows._sums import Chunk
+from .._solvers.grid import Unsure
 from .._solvers.linear.design import MAX_DENSE_PARAMETERS
-from .._solvers.linear.frame import Optimum
+from .._solvers.linear.exact_ridge import downdate_exactly, solve_exactly
 from .._solvers.linear.ledger import Ledger
 from .._solvers.linear.ridge import solve_ridge
 from .._state import on_one_state
@@ -372,31 +373,47 @@ class CoreSwapRidge(
 
     # Solving and releasing
 
-    def _solve(
-        self, penalty: np.ndarray, leaving: np.ndarray | None, with_error: bool
-    ) -> tuple[Optimum, float | None]:
+    def _exact_weights(
+        self, penalty: np.ndarray, leaving: np.ndarray | None
+    ) -> np.ndarray:
+        """Return weights for the present features, with no trace of a deleted row."""
         if self._sums is not None:
-            return Ledger(**self._sums).solve(penalty, with_error, not self.history_)
-        optimum, squared_error, self._cache = solve_ridge(
-            self._design(), penalty, self._cache, leaving, with_error
-        )
-        return optimum, squared_error
+            return Ledger(**self._sums).solve_exactly(penalty, not self.history_)
+        n_rows = self._rows.n_retained
+        try:
+            weights, self._cache = downdate_exactly(
+                self._design(), penalty, self._cache, leaving, n_rows, self._rescaling
+            )
+            return weights
+        except Unsure:
+            self._check_features_are_fresh()
+        weights, self._cache = solve_exactly(self._packed_design(), penalty, n_rows)
+        return weights
+
+    def _swap(
+        self, penalty: np.ndarray, leaving: np.ndarray | None
+    ) -> tuple[np.ndarray, Guarantee]:
+        if self._sums is not None:
+            optimum, error = Ledger(**self._sums).solve(penalty, not self.history_)
+        else:
+            optimum, error, self._cache = solve_ridge(
+                self._design(), penalty, self._cache, leaving
+            )
+        n, (n_targets, _) = optimum.total_weight, optimum.weights.shape
+        residual = math.sqrt(error / (n * n_targets))
+        reach = self.capacity * residual * math.sqrt(optimum.weights.size / n)
+        anchor = None if leaving is None else self._released_weights()
+        return self._swapped(optimum, anchor, reach)
 
     def _update(self, leaving: np.ndarray | None) -> Guarantee:
         penalty = self._penalty(self.alpha)
         n_targets = math.prod(self._target_shape)
-        n_weights = len(penalty) * n_targets
-        swaps = should_swap(self.mechanism, self.epsilon, n_weights)
-        optimum, squared_error = self._solve(penalty, leaving, with_error=swaps)
-        if squared_error is None:
-            weights, guarantee = optimum.release(), _EXACT
+        if should_swap(self.mechanism, self.epsilon, len(penalty) * n_targets):
+            weights, guarantee = self._swap(penalty, leaving)
+            self._set_weights(weights)
         else:
-            n = optimum.total_weight
-            residual = math.sqrt(squared_error / (n * n_targets))
-            reach = self.capacity * residual * math.sqrt(n_weights / n)
-            anchor = None if leaving is None else self._released_weights()
-            weights, guarantee = self._swapped(optimum, anchor, reach)
-        self._set_weights(weights)
+            guarantee = _EXACT
+            self._publish(self._exact_weights(penalty, leaving), rescaling=None)
         if n_targets == 1:
             self.coef_ = self.coef_[0]
         if not self._target_shape:

@@ -14,7 +14,6 @@ next states in ``_drafts``, and the commit moves those into the caller's objects
 from __future__ import annotations
 
 import copy
-from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -25,6 +24,7 @@ from sklearn.utils.metaestimators import available_if
 from .._compat import SETTINGS, _fit_context, has_callbacks
 from .._digest import chain, model_digest
 from .._rows import Request, Tally
+from .._solvers.grid import Unsure
 from .._state import shallow_copy
 from ..base import BaseUnlearner, Guarantee
 from . import _explain
@@ -41,7 +41,6 @@ _CHANGED = (
     "A step was changed or refitted after the pipeline's fit, so its certificate no "
     "longer applies. Fit the pipeline again."
 )
-_NO_ROWS = np.empty(0, dtype=np.int64)
 
 
 def _last_has(method: str) -> Any:
@@ -282,19 +281,32 @@ class Pipeline(BaseUnlearner, stock.Pipeline):
         assert request.positions is not None
         head, last = self._split()
         plan, head, rescaling = self._cache.plan.without(
-            head, request.positions, self._rows.n_retained, _width(last)
+            head, request.positions, self._rows, _width(last)
         )
         extra = {} if rescaling is None else {"rescaling": rescaling}
-        self._stage(head, last._draft_without(request, ticket, **extra))
+        try:
+            last = last._draft_without(request, ticket, **extra)
+        except Unsure:  # its features were made by a scaler that saw deleted rows
+            with self._fit_call().settings():
+                plan, features = Plan.build(head, self._rows)
+            last = last._draft_without(request, ticket, features)
+        self._stage(head, last)
         self._cache = Routes(self._cache.by_step, plan)
 
     def _refit_earlier_steps(self, request: Request, ticket: Any) -> None:
         fitted = self._fit_call().run_earlier(self, self._rows)
-        last = self._last()._draft_without(request, ticket, fitted.output)
         head = as_chain(list(named_chain(fitted.model))[:-1])
-        self._stage(head, last)
         self._call = fitted.call._asdict()
-        self._cache = self._prepare(head, last)
+        last = self._last()._draft_without(request, ticket, fitted.output)
+        routes = self._prepare(head, last)
+        # Scalers must end as they would have without a refit, to the last digit.
+        if routes.plan and (rounded := routes.plan.rounded(head, self._rows)):
+            with self._fit_call().settings():
+                plan, features = Plan.build(head := rounded, self._rows)
+            last = self._last()._draft_without(request, ticket, features)
+            routes = Routes(routes.by_step, plan)
+        self._stage(head, last)
+        self._cache = routes
 
     def _refit_all_steps(self) -> None:
         fitted = self._fit_call().run(self, self._rows, "fit")
@@ -331,9 +343,8 @@ class Pipeline(BaseUnlearner, stock.Pipeline):
         last = shallow_copy(last)
         if self._keeps_rows() and (plan := self._prepare(head, last).plan):
             # A new plan has sums of the retained rows alone: set the scalers from it.
-            with suppress(MustRefit):
-                n_rows = self._rows.n_retained
-                _, head, _ = plan.without(head, _NO_ROWS, n_rows, _width(last))
+            if self._rows.n_retained < self._rows.n_total:
+                head = plan.rounded(head, self._rows) or head
             with self._fit_call().settings():
                 last._replace_features(Plan.build(head, self._rows)[1])
         # After a load, a step that is always refitted has no features, and no cache.

@@ -16,7 +16,8 @@ from sklearn.pipeline import Pipeline
 
 from .._rows._request import is_instance
 from .._rows._store import own_spread
-from ..linear_model._base import Rescaling
+from .._solvers.grid import Unsure
+from .._solvers.linear.frame import Rescaling
 from ._scaler import ScalerSums
 from ._steps import handling
 from ._trackers import DensityTracker, NullTracker, StepTracker, Untrackable, as_floats
@@ -40,7 +41,7 @@ class Update(NamedTuple):
 
 @dataclass(frozen=True)
 class Fixed:
-    def without(self, step: Any, leaving: np.ndarray, n_rows: int) -> Update:
+    def without(self, step: Any, leaving: np.ndarray, rows: Any) -> Update:
         return Update(self, step, [])
 
 
@@ -50,13 +51,13 @@ class Counted:
     indicators: Any
     counts: np.ndarray
 
-    def without(self, step: Any, leaving: np.ndarray, n_rows: int) -> Update:
+    def without(self, step: Any, leaving: np.ndarray, rows: Any) -> Update:
         counts, matrix = self.counts.copy(), self.indicators.values
         for start, end in zip(
             matrix.indptr[leaving], matrix.indptr[leaving + 1], strict=True
         ):
             counts[matrix.indices[start:end]] -= matrix.data[start:end]
-        updated = self.tracker.update(step, counts, n_rows)
+        updated = self.tracker.update(step, counts, rows.n_retained)
         if updated is None:
             raise MustRefit
         return Update(Counted(self.tracker, self.indicators, counts), updated, [])
@@ -67,11 +68,16 @@ class Scaled:
     sums: ScalerSums
     inputs: Any
 
-    def without(self, step: Any, leaving: np.ndarray, n_rows: int) -> Update:
-        result = self.sums.without(step, self.inputs[leaving])
+    def without(self, step: Any, leaving: np.ndarray, rows: Any) -> Update:
+        sums = self.sums.without(self.inputs[leaving]) if len(leaving) else self.sums
+        try:
+            result = sums.applied(step, rows.n_retained)
+        except Unsure:
+            sums = sums.rebuilt(self.inputs, rows.positions())
+            result = sums.applied(step, rows.n_retained)
         if result is None:
             raise MustRefit
-        sums, scaler, move = result
+        scaler, move = result
         return Update(Scaled(sums, self.inputs), scaler, [(0, move)])
 
 
@@ -83,9 +89,9 @@ class Container:
     #: What the container itself depends on: its density, or the types of the raw rows.
     own: Fixed | Counted
 
-    def without(self, step: Any, leaving: np.ndarray, n_rows: int) -> Update:
+    def without(self, step: Any, leaving: np.ndarray, rows: Any) -> Update:
         updates = [
-            child.without(part, leaving, n_rows)
+            child.without(part, leaving, rows)
             for child, (_, part) in zip(self.children, parts(step), strict=True)
         ]
         moves = [
@@ -93,7 +99,7 @@ class Container:
             for update, (offset, weight) in zip(updates, self.layout, strict=True)
             for first, (scale, shift) in update.moves
         ]
-        own = self.own.without(step, leaving, n_rows).node
+        own = self.own.without(step, leaving, rows).node
         node = Container([update.node for update in updates], self.layout, own)
         return Update(
             node, with_parts(step, [update.step for update in updates]), moves
@@ -195,10 +201,10 @@ class Plan:
         return cls(root, builder.columns), features
 
     def without(
-        self, head: Pipeline, leaving: np.ndarray, n_rows: int, n_features: int
+        self, head: Pipeline, leaving: np.ndarray, rows: Any, n_features: int
     ) -> tuple[Plan, Pipeline, Rescaling | None]:
         """Return the next plan, the updated steps, and how the features have moved."""
-        root, head, moves = self.root.without(head, leaving, n_rows)
+        root, head, moves = self.root.without(head, leaving, rows)
         if not moves:
             return Plan(root, self.columns), head, None
         if len(moves[0][1].scale) == n_features:  # one scaler makes every feature
@@ -208,6 +214,17 @@ class Plan:
             columns = slice(first, first + len(scale))
             rescaling.scale[columns], rescaling.shift[columns] = scale, shift
         return Plan(root, self.columns), head, rescaling
+
+    def rounded(self, head: Pipeline, rows: Any) -> Pipeline | None:
+        """Return the steps with their scalers as a request would release them.
+
+        The plan must be new. None if they stay as scikit-learn fitted them.
+        """
+        try:
+            _, head, moves = self.root.without(head, np.empty(0, np.int64), rows)
+        except MustRefit:
+            return None
+        return head if moves else None
 
     def erase(self, leaving: np.ndarray) -> None:
         for column in self.columns:

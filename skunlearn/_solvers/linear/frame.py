@@ -55,6 +55,13 @@ class Frame(NamedTuple):
 RAW = Frame()
 
 
+class Rescaling(NamedTuple):
+    """The features are now ``stored · scale + shift``: a scaler before them moved."""
+
+    scale: np.ndarray
+    shift: np.ndarray
+
+
 def far_offsets(sample: Any) -> np.ndarray:
     """Return a typical value for each column that lies far from 0, and else 0."""
     sample = sample.toarray() if sparse.issparse(sample) else sample

@@ -18,6 +18,7 @@ from ..._rows._sums import Chunk
 from .algebra import HARMLESS_LOSS, Cholesky, plus_diagonal
 from .design import Block, Reading, check_sums
 from .frame import RAW, Frame, Optimum, far_offsets
+from .rounding import Estimate
 
 # Rounding is magnified by the loss, so this leaves about six digits.
 _MAX_LOSS = 1e10
@@ -161,10 +162,35 @@ class Ledger(NamedTuple):
         peaks = np.where(shift == 0, self.peaks, peaks)
         return self._replace(origin=origin, peaks=peaks)._add(change + change.T)
 
-    def solve(
-        self, penalty: np.ndarray, with_error: bool, is_first: bool
-    ) -> tuple[Optimum, float | None]:
+    def solve_exactly(self, penalty: np.ndarray, is_first: bool) -> np.ndarray:
+        """Return rounded weights. With no rows, one near a cell's edge must stand."""
+        optimum, _ = self._solve(penalty, False, is_first)
+        sums, first = self.high + self.low, int(not self.intercept)
+        columns = slice(first, first + len(penalty))
+        totals, squares = sums[0, columns.stop :], sums.diagonal()[columns.stop :]
+        origin, target_origin = np.split(self.origin, [columns.stop - 1])
+        estimate = Estimate(
+            optimum.weights,
+            sums[columns, columns],
+            penalty,
+            squares - self.intercept * totals**2 / sums[0, 0],
+            self.intercept,
+            origin if origin.any() else None,
+            target_origin,
+        )
+        return estimate.rounded(int(self.holders[0]))
+
+    def solve(self, penalty: np.ndarray, is_first: bool) -> tuple[Optimum, float]:
         """Return the solution and its residual sum, if rounding has spared them."""
+        optimum, error = self._solve(penalty, True, is_first)
+        if self.intercept:
+            optimum.weights[:, 0] += self.origin[len(penalty) - 1 :]
+        return optimum, error
+
+    def _solve(
+        self, penalty: np.ndarray, with_error: bool, is_first: bool
+    ) -> tuple[Optimum, float]:
+        """Solve for the targets less their origin."""
         max_loss = _MAX_FIRST_LOSS if is_first else _MAX_LOSS
         intercept = self.intercept
         sums, first = self.high + self.low, int(not intercept)
@@ -189,7 +215,7 @@ class Ledger(NamedTuple):
             raise _imprecise(is_first)
 
         cross = sums[targets, columns]
-        weights, error = factor.solve(cross), None
+        weights, error = factor.solve(cross), 0.0
         if with_error:
             error = float(squares.sum() - np.vdot(weights, cross + penalty * weights))
             size = worn[targets].sum() + (worn[columns] * weights**2).sum()
@@ -197,8 +223,5 @@ class Ledger(NamedTuple):
             if size > max_loss * max(error, floor):
                 raise _imprecise(is_first)
             error = error if error > floor else 0.0
-        frame = RAW
-        if intercept:
-            weights[:, 0] += target_origin
-            frame = Frame(self.origin[: columns.stop - 1])
+        frame = Frame(self.origin[: columns.stop - 1]) if intercept else RAW
         return Optimum(weights, None if is_free.any() else factor, total, frame), error

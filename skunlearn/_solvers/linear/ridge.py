@@ -81,6 +81,10 @@ class Moments:
         check_sums(built.weight, built.gram, built.squares)
         return cls(frame, target_origin, built)
 
+    def read(self, design: Design, positions: np.ndarray) -> Block:
+        """Read some rows in ``frame``."""
+        return design.in_frame(self.frame).read_narrow(design.sums.take(positions))
+
     def without(self, block: Block) -> Moments:
         """Take out a block, whose features are already in ``frame``."""
         removed = sums_of(self.target_origin, block)
@@ -100,16 +104,30 @@ class NormalEquations:
         self.sums = sums = built if removed is None else built.minus(removed)
         self.intercept = len(penalty) > len(sums.holders)
         self.sizes = built.gram.diagonal()
+        self.empty = None
         if removed is not None and not sums.holders.all():
             # A column that is now all 0, in this frame, must get exactly 0.
-            empty = np.flatnonzero(sums.holders == 0) + self.intercept
+            self.empty = empty = np.flatnonzero(sums.holders == 0) + self.intercept
             sums.gram[empty] = sums.gram[:, empty] = sums.cross[:, empty] = 0
             self.sizes = self.sizes.copy()
             self.sizes[empty] = 0
+        self.spread = self._spread(sums)
         self.factor = Cholesky.of(plus_diagonal(sums.gram, penalty))
         self.loss = np.inf
+        #: The most that a pivot has shrunk since the sums were built.
+        self.shrinkage = 1.0
         if self.factor is not None:
             self.loss = float((self.sizes / self.factor.pivots).max())
+            if moments.built_pivots is not None:
+                self.shrinkage = (moments.built_pivots / self.factor.pivots).max()
+
+    @classmethod
+    def build(cls, design: Design, penalty: np.ndarray) -> NormalEquations:
+        """Sum the retained rows afresh."""
+        new = cls(Moments.build(design), penalty)
+        if new.factor is not None:
+            new.moments = replace(new.moments, built_pivots=new.factor.pivots)
+        return new
 
     def _spread(self, sums: Sums) -> np.ndarray:
         return sums.squares - self.intercept * sums.cross[:, 0] ** 2 / sums.weight
@@ -121,12 +139,20 @@ class NormalEquations:
             return True
         if self.sums.weight * HARMLESS_LOSS < built.weight:
             return True
-        if (self._spread(self.sums) * HARMLESS_LOSS < self._spread(built)).any():
+        if (self.spread * HARMLESS_LOSS < self._spread(built)).any():
             return True
         # The penalty can hide this from the pivots.
         if (self.sums.gram.diagonal() * HARMLESS_LOSS**1.5 < self.sizes).any():
             return True
         return has_cancelled(self.sizes, pivots, self.factor.pivots)
+
+    def needs_rows(self) -> bool:
+        """Tell whether the sums lose too much to be solved on their own."""
+        return self.loss > _REFINE_ABOVE_LOSS
+
+    def first_solution(self) -> np.ndarray:
+        assert self.factor is not None
+        return self.factor.solve(self.sums.cross)
 
     def solve(self, design: Design) -> tuple[np.ndarray, Cholesky | None]:
         """Return the weights, and the metric unless it is singular."""
@@ -135,11 +161,17 @@ class NormalEquations:
             weights, factor = solve_by_qr(design, self.penalty, target_origin)
             weights[:, np.flatnonzero(self.sums.holders == 0) + self.intercept] = 0
             return weights, factor
-        weights = self.factor.solve(self.sums.cross)
-        for _ in range(2 if self.loss > _REFINE_ABOVE_LOSS else 0):
+        weights = self.first_solution()
+        for _ in range(2 if self.needs_rows() else 0):
             descent, _ = self._measure_residuals(design, weights)
             weights = weights + self.factor.solve(descent - self.penalty * weights)
         return weights, self.factor
+
+    def optimum(self, weights: np.ndarray, metric: Cholesky | None) -> Optimum:
+        """Put the targets' origin back into a solution."""
+        if self.intercept:
+            weights[:, 0] += self.moments.target_origin
+        return Optimum(weights, metric, self.sums.weight, self.moments.frame)
 
     def _measure_residuals(self, design: Design, weights: np.ndarray) -> tuple:
         measure = partial(_residuals, weights, self.moments.target_origin)
@@ -155,44 +187,29 @@ class NormalEquations:
         return float(error)
 
 
-class RidgeSolution(NamedTuple):
-    optimum: Optimum
-    squared_error: float | None
-    moments: Moments | None
-
-
 def solve_ridge(
     design: Design,
     penalty: np.ndarray,
-    moments: Moments | None = None,
-    leaving: np.ndarray | None = None,
-    with_error: bool = False,
-) -> RidgeSolution:
+    moments: Moments | None,
+    leaving: np.ndarray | None,
+) -> tuple[Optimum, float, Moments | None]:
     """Minimise the weighted squared error plus ``Σ penalty · weights²``.
 
-    ``moments``, from the last solution, spare a pass over the rows. They still
-    count the rows at the positions ``leaving``.
+    Return the optimum, that error, and the moments. Those from the last solution spare
+    a pass over the rows. They still count the rows at the positions ``leaving``.
     """
     if design.sums.n_features > MAX_DENSE_PARAMETERS:
         optimum = solve_by_gradients(design, penalty)
         measure = partial(_residuals, optimum.weights, np.zeros(1))
-        error = design.reduce(measure, *[operator.add] * 2)[1] if with_error else None
-        return RidgeSolution(optimum, error, None)
+        return optimum, design.reduce(measure, *[operator.add] * 2)[1], None
 
     if moments is not None and leaving is not None:
-        chunk = design.sums.take(leaving)
-        moments = moments.without(design.in_frame(moments.frame).read_narrow(chunk))
+        moments = moments.without(moments.read(design, leaving))
         equations = NormalEquations(moments, penalty)
     if moments is None or equations.has_cancelled():
-        moments = Moments.build(design)
-        equations = NormalEquations(moments, penalty)
-        if equations.factor is not None:
-            moments = replace(moments, built_pivots=equations.factor.pivots)
+        equations = NormalEquations.build(design, penalty)
 
-    design = design.in_frame(moments.frame)
+    design = design.in_frame(equations.moments.frame)
     weights, metric = equations.solve(design)
-    error = equations.squared_error(design, weights) if with_error else None
-    if equations.intercept:
-        weights[:, 0] += moments.target_origin
-    optimum = Optimum(weights, metric, equations.sums.weight, moments.frame)
-    return RidgeSolution(optimum, error, moments)
+    error = equations.squared_error(design, weights)
+    return equations.optimum(weights, metric), error, equations.moments

@@ -1,0 +1,95 @@
+"""Exact ridge weights, rounded in the coordinates in which they are released."""
+
+from __future__ import annotations
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..grid import ROUNDOFF, snap
+from .frame import Rescaling
+
+
+class Estimate(NamedTuple):
+    """Weights before rounding, and the sums that size their grid, all in one frame."""
+
+    weights: np.ndarray
+    gram: np.ndarray
+    penalty: np.ndarray
+    #: Each target's sum of squares, about its mean if there is an intercept.
+    spread: np.ndarray
+    intercept: bool
+    origin: np.ndarray | None
+    target_origin: np.ndarray
+    #: How far each weight may be off. None if nothing more can be done about it.
+    errors: np.ndarray | None = None
+
+    def rounded(self, n_rows: int, rescaling: Rescaling | None = None) -> np.ndarray:
+        """Return weights for the raw or the rescaled features, or raise ``Unsure``."""
+        first, errors = int(self.intercept), self.errors
+        coef = self.weights[:, first:]
+        squares = self.gram.diagonal()[first:]
+        if first:
+            means = self.gram[0, 1:] / self.gram[0, 0]
+            squares = squares - means * self.gram[0, 1:]
+        lengths = np.sqrt(np.maximum(squares, 0) + self.penalty[first:] + 1e-300)
+        spread = np.sqrt(np.maximum(self.spread, 0))
+        if errors is not None:
+            roundings = 1 if rescaling is None else 3
+            errors = errors[:, first:] + (roundings * ROUNDOFF) * np.abs(coef)
+        if rescaling is not None:
+            coef, lengths = coef / rescaling.scale, lengths * rescaling.scale
+            errors = None if errors is None else errors / rescaling.scale
+        rounded = snap(coef, _sizes(coef, lengths, spread), errors, n_rows)
+        if not first:
+            return rounded
+
+        # The intercept makes up for that rounding, which a far column would magnify.
+        stored = rounded if rescaling is None else rounded * rescaling.scale
+        rest = self.weights[:, 0] + np.dot(self.weights[:, 1:] - stored, means)
+        deviation = spread / math.sqrt(self.gram[0, 0])
+        base, error = self.target_origin, None
+        if self.origin is not None:
+            base, low = _less_products(base, stored, self.origin)
+            rest += low
+        if rescaling is not None:
+            rest -= np.dot(rounded, rescaling.shift)
+        if self.errors is not None:
+            # The weights' errors cancel at the mean, where the fit is exact.
+            reach = np.abs(means)
+            if rescaling is not None:
+                reach += np.abs(rescaling.shift / rescaling.scale)
+                reach += 0 if self.origin is None else np.abs(self.origin)
+            error = 8 * ROUNDOFF * (np.abs(rest) + np.dot(np.abs(stored), reach))
+            error += self.errors[:, 0]
+        intercept = snap(rest, deviation / 2, error, n_rows, base)
+        return np.concatenate([intercept[:, None], rounded], axis=1)
+
+
+def _sizes(coef: np.ndarray, lengths: np.ndarray, spread: np.ndarray) -> np.ndarray:
+    """Return what each weight's rounding must be small against.
+
+    That is the weight itself, and for one near 0 a part of a typical one. Weights that
+    cancel can be far larger than the predictions, so the targets set a limit.
+    """
+    sizes = np.abs(coef)
+    typical = np.dot(sizes, lengths)[:, None] / (len(lengths) * lengths)
+    sizes += 0.25 * np.minimum(typical, sizes.max(axis=1, keepdims=True))
+    return np.minimum(sizes, spread[:, None] / lengths)
+
+
+def _halves(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Split numbers into two parts of 26 bits, whose products are exact."""
+    scaled = values * (2.0**27 + 1)
+    high = scaled - (scaled - values)
+    return high, values - high
+
+
+def _less_products(base: np.ndarray, coef: np.ndarray, origin: np.ndarray) -> Any:
+    """Return ``base - coef @ origin`` as a number, and what that number leaves out."""
+    far = origin != 0
+    shifts = _halves(-origin[far])
+    products = [a * b for a in _halves(coef[:, far]) for b in shifts]
+    rows = np.concatenate([base[:, None], *products], axis=1).tolist()
+    return np.array([(high := math.fsum(r), math.fsum([*r, -high])) for r in rows]).T
