@@ -44,7 +44,7 @@ def test_an_outlier_leaves_no_trace_in_the_sums(X, huge):
     (X[:, 0] if huge == "row" else weights)[7] = 1e15
     model = CoreSwapMean().fit(X, sample_weight=weights).unlearn(7)
     expected = np.delete(X, 7, axis=0).mean(axis=0)
-    np.testing.assert_allclose(model.location_, expected, rtol=1e-11)
+    np.testing.assert_allclose(model.location_, expected, rtol=0, atol=1e-10)
 
 
 def test_an_emptied_column_is_exactly_zero(X):

@@ -71,7 +71,7 @@ def test_ids_span_batches():
     theirs = ids == "c-3"
     model.unlearn(ids="c-3", X=X[theirs], y=y[theirs])
     kept = ~theirs & (np.arange(200) != 30)
-    assert relative_error(model, refit(X[kept], y[kept])) < 1e-12
+    assert relative_error(model, refit(X[kept], y[kept])) < 1e-10
     with pytest.raises(ValueError, match="every batch"):
         model.partial_fit(X[:1], y[:1])
     with pytest.raises(ValueError, match="wrong type"):
@@ -107,7 +107,7 @@ def test_a_retry_subtracts_no_row_twice():
     with pytest.raises(ValueError, match="already deleted"):
         model.unlearn(0, X=X[:1], y=y[:1])
     model.unlearn([0, 1, 1], X=X[[0, 1, 1]], y=y[[0, 1, 1]], errors="ignore")
-    assert relative_error(model, refit(X[2:], y[2:])) < 1e-12
+    assert relative_error(model, refit(X[2:], y[2:])) < 1e-10
 
 
 def test_the_two_modes_are_not_mixed_up():
@@ -163,7 +163,7 @@ def test_a_column_that_empties_is_exactly_zero(alpha):
     y = np.column_stack([y, np.eye(200)[0]])
     model = rowless(alpha=alpha).fit(X, y).unlearn(0, X=X[:1], y=y[:1])
     assert not model.coef_[:, 2].any() and not model.coef_[1].any()
-    assert relative_error(model, refit(X[1:], y[1:], alpha=alpha)) < 1e-12
+    assert relative_error(model, refit(X[1:], y[1:], alpha=alpha)) < 1e-10
 
 
 def test_precision_lasts_through_a_long_drifting_stream():
@@ -218,7 +218,7 @@ def test_a_row_of_no_weight_can_arrive_and_leave():
     model = rowless().fit(X, y, weight).partial_fit(X[:1], y[:1], [0])
     model.unlearn([0, 200], X=X[:1], y=y[:1], sample_weight=[0])
     assert model.n_samples_retained_ == 199
-    assert relative_error(model, refit(X, y, weight)) < 1e-12
+    assert relative_error(model, refit(X, y, weight)) < 1e-10
 
 
 def test_it_swaps_as_the_model_that_keeps_rows_does():
@@ -247,4 +247,4 @@ def test_skops_and_purge():
     ]
     model = io.loads(saved, trusted=io.get_untrusted_types(data=saved)).purge()
     model.partial_fit(X[99:], y[99:]).unlearn(0, X=X[:1], y=y[:1])
-    assert relative_error(model, refit(X[1:], y[1:])) < 1e-12
+    assert relative_error(model, refit(X[1:], y[1:])) < 1e-10

@@ -13,7 +13,7 @@ from sklearn.linear_model import LinearRegression, Ridge
 
 from skunlearn import CoreSwapRidge
 from skunlearn._rows._sums import LocalSums
-from skunlearn._solvers.linear import ridge
+from skunlearn._solvers.linear import ridge, rounding
 from skunlearn.mechanisms import core_swap_tuning
 
 
@@ -92,6 +92,7 @@ def test_an_outlier_leaves_no_trace(where, size, form):
 @pytest.mark.parametrize("where", ["cell", "target"])
 def test_without_rebuilding_an_outlier_would_leave_a_trace(monkeypatch, where):
     monkeypatch.setattr(ridge.NormalEquations, "has_cancelled", lambda self: False)
+    monkeypatch.setattr(rounding, "snap", lambda v, s, e, n, base=0: v + base)
     X, y, _ = with_outlier(where, 1e12 if where == "target" else 1e6)
     monkeypatch.setattr(ridge, "_REFINE_ABOVE_LOSS", np.inf)
     assert relative_error(CoreSwapRidge().fit(X, y).unlearn(7), refit(X, y, 7)) > 1e-8

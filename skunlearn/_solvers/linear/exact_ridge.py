@@ -2,17 +2,19 @@
 
 Each solution is a short step from a *pilot*, an earlier one. Rounding in the sums of
 squares then spoils only that step. The residuals' products with the columns decide it,
-and since they nearly cancel, their sum is far more precise.
+and those are summed almost without rounding.
 """
 
 from __future__ import annotations
 
 import math
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
 import numpy as np
+from scipy import sparse
 
 from ..grid import ROUNDOFF, Unsure
 from .design import MAX_DENSE_PARAMETERS, Block, Design
@@ -21,8 +23,6 @@ from .least_squares import solve_by_gradients
 from .ridge import Moments, NormalEquations
 from .rounding import Estimate
 
-# A sum that is taken again, with its terms scaled by this, is rounded differently.
-_PROBE = 0.7
 # A pilot is worth a pass of its own, except on long tables whose sums lose little.
 _LONG_TABLE = 100_000
 _SLIGHT_LOSS = 30
@@ -34,9 +34,38 @@ def _weighted_residuals(
     return (block.y - target_origin - block.outputs(weights)) * block.weight[:, None]
 
 
-def _descents(weights: np.ndarray, origin: np.ndarray, block: Block) -> np.ndarray:
-    residuals = _weighted_residuals(weights, origin, block)
-    return np.array([block.weighted_sum(residuals * times) for times in (1, _PROBE)])
+def _leading(values: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+    """Round values to multiples of about 2⁻²⁵ of their sizes."""
+    large = np.ldexp(1.5, np.frexp(sizes)[1] + 27)
+    leading = values + large
+    leading -= large
+    return leading
+
+
+def _descent_in_parts(
+    weights: np.ndarray,
+    target_origin: np.ndarray,
+    lengths: np.ndarray,
+    norms: np.ndarray,
+    block: Block,
+) -> np.ndarray:
+    """Return the residuals' products with the columns, in an exact and a small part.
+
+    No partial sum is above a column's length times the residuals' norm, so products of
+    the leading digits add up without rounding, in any order.
+    """
+    residuals, X = _weighted_residuals(weights, target_origin, block), block.X
+    if sparse.issparse(X):
+        entries = _leading(X.data, lengths[X.indices])
+        high = type(X)((entries, X.indices, X.indptr), shape=X.shape)
+        low = type(X)((X.data - entries, X.indices, X.indptr), shape=X.shape)
+    else:
+        high = _leading(X, lengths)
+        low = X - high
+    leading, upper = _leading(residuals, norms), replace(block, X=high)
+    rest = upper.weighted_sum(residuals - leading)
+    rest[:, int(block.intercept) :] += (low.T @ residuals).T
+    return np.array([upper.weighted_sum(leading), rest])
 
 
 class Pilot(NamedTuple):
@@ -48,6 +77,10 @@ class Pilot(NamedTuple):
     errors: np.ndarray
     #: The same for an error as large as each column's length.
     reach: np.ndarray
+    #: The squares of how far such an error in one column moves each weight.
+    effects: np.ndarray
+    #: The relative error of the sums of squares, which spoils each step.
+    slack: float
 
     @classmethod
     def from_sums(cls, equations: NormalEquations, n_rows: int) -> Pilot:
@@ -55,19 +88,22 @@ class Pilot(NamedTuple):
         sums, weights = equations.sums, equations.first_solution()
         descent = sums.cross - weights @ sums.gram
         errors = 8 * ROUNDOFF * np.sqrt(sums.cross**2 + weights**2 @ sums.gram**2)
+        typical = np.sqrt(np.outer(sums.squares / n_rows, equations.sizes))
+        errors += 16 * ROUNDOFF * typical  # where a sum's terms cancel
         return cls._of(equations, weights, descent, errors, n_rows)
 
     @classmethod
     def from_rows(
         cls, design: Design, equations: NormalEquations, n_rows: int
     ) -> Pilot:
-        """Make a pass, and measure the error of its sums by taking them twice."""
+        """Make a pass over the rows, for sums that are all but exact."""
         moments, weights = equations.moments, equations.first_solution()
-        measure = partial(_descents, weights, moments.target_origin)
-        descent, probe = design.in_frame(moments.frame).sum(measure)
-        lengths = np.sqrt(equations.sizes)
-        gaps = np.abs(probe / _PROBE - descent) / np.where(lengths, lengths, 1)
-        errors = 4 * gaps.max(axis=1, keepdims=True) * lengths
+        lengths, norms = np.sqrt(equations.sizes), np.sqrt(moments.built.squares)
+        root = math.sqrt(equations.sums.weight / n_rows)  # of a typical sample weight
+        sizes = lengths[int(equations.intercept) :] / root, norms * root
+        measure = partial(_descent_in_parts, weights, moments.target_origin, *sizes)
+        descent = design.in_frame(moments.frame).sum(measure).sum(axis=0)
+        errors = ROUNDOFF * (np.abs(descent) + 1e-5 * np.outer(norms, lengths))
         return cls._of(equations, weights, descent, errors, n_rows)
 
     @classmethod
@@ -80,22 +116,29 @@ class Pilot(NamedTuple):
         n_rows: int,
     ) -> Pilot:
         assert equations.factor is not None
-        lengths = np.sqrt(equations.sizes)
-        # Each residual has an error too, and those add up at random.
-        terms = equations.moments.built.squares + ((weights * lengths) ** 2).sum(axis=1)
-        errors = errors + np.outer(8 * ROUNDOFF * np.sqrt(terms / n_rows), lengths)
-        errors += 2 * ROUNDOFF * equations.penalty * np.abs(weights)
+        sizes, penalty = equations.sizes, equations.penalty
+        errors = errors + 2 * ROUNDOFF * penalty * np.abs(weights)
         # In units of the columns, so that no square overflows.
-        units = np.sqrt(equations.sizes + equations.penalty)
-        inverse = (equations.factor.solve(np.diag(units)) * units) ** 2
-        errors = np.sqrt((errors / units) ** 2 @ inverse) / units
-        reach = np.sqrt((lengths / units) ** 2 @ inverse) / units
-        return cls(weights, descent, np.zeros_like(descent), errors, reach)
+        units = np.sqrt(sizes + penalty)
+        inverse = equations.factor.solve(np.diag(units)) * units
+        errors = np.sqrt((errors / units) ** 2 @ inverse**2) / units
+        # Each residual is rounded too, which is like noise in the targets.
+        terms = equations.moments.built.squares + (weights * weights) @ sizes
+        spread = np.sqrt(inverse.diagonal()) / units
+        errors += np.outer(8 * ROUNDOFF * np.sqrt(terms / n_rows), spread)
+        effects = inverse**2 * np.outer(sizes / units**2, units**-2.0)
+        reach = np.sqrt(effects.sum(axis=0))
+        # Repeated values are rounded the same way each time. The descent shows how far.
+        gaps = np.abs(equations.sums.cross - weights @ equations.sums.gram - descent)
+        scales = np.outer(np.sqrt(terms), units)
+        slack = 4 * ROUNDOFF + 4 * (gaps / np.where(scales, scales, 1)).max()
+        removed = np.zeros_like(descent)
+        return cls(weights, descent, removed, errors, reach, effects, slack)
 
     def without(self, block: Block, target_origin: np.ndarray) -> Pilot:
-        weights, descent, removed, errors, reach = self
+        weights, descent, removed = self[:3]
         terms = block.weighted_sum(_weighted_residuals(weights, target_origin, block))
-        return Pilot(weights, descent, removed + terms, errors, reach)
+        return Pilot(weights, descent, removed + terms, *self[3:])
 
 
 class Cache(NamedTuple):
@@ -106,7 +149,9 @@ class Cache(NamedTuple):
     n_requests: int = 0
 
 
-def _estimate(equations: NormalEquations, cache: Cache, rescaled: bool) -> Estimate:
+def _estimate(
+    equations: NormalEquations, cache: Cache, rescaling: Rescaling | None
+) -> Estimate:
     """Step from the pilot, and say how far off that may be."""
     (moments, pilot, n_requests), factor = cache, equations.factor
     assert factor is not None
@@ -117,13 +162,18 @@ def _estimate(equations: NormalEquations, cache: Cache, rescaled: bool) -> Estim
     weights = pilot.weights + step
 
     share = 1 - equations.sums.weight / moments.built.weight
-    slack = ROUNDOFF * (8 + share * math.sqrt(n_requests))
+    slack = pilot.slack + ROUNDOFF * share * math.sqrt(n_requests)
     noise = slack * np.sqrt(np.dot(step * step, equations.sizes + equations.penalty))
-    if rescaled and moments.frame.origin is not None:
+    if rescaling is not None and moments.frame.origin is not None:
         # A scaler that does not centre rounds far columns at their full size.
         far = np.dot(np.abs(weights[:, 1:]), np.abs(moments.frame.origin))
         noise += 4 * ROUNDOFF * far * math.sqrt(moments.built.weight)
-    errors = (pilot.errors + noise[:, None] * pilot.reach) * equations.shrinkage
+    errors = pilot.errors + noise[:, None] * pilot.reach
+    if rescaling is not None:  # the present scaler would round the features differently
+        reach = np.dot(rescaling.scale != 1, pilot.effects[int(equations.intercept) :])
+        variance = np.abs(equations.spread)[:, None] / equations.sums.weight
+        errors += 2 * ROUNDOFF * np.sqrt(variance * reach)
+    errors *= equations.shrinkage
     return Estimate(
         weights,
         equations.sums.gram,
@@ -151,14 +201,14 @@ def downdate_exactly(
     equations = NormalEquations(cache.moments.without(block), penalty)
     if equations.has_cancelled() or equations.needs_rows():
         raise Unsure
-    moments, rescaled = equations.moments, rescaling is not None
+    moments = equations.moments
     pilot = cache.pilot.without(block, moments.target_origin)
     cache = Cache(moments, pilot, cache.n_requests + 1)
     try:
-        return _estimate(equations, cache, rescaled).rounded(n_rows, rescaling), cache
+        return _estimate(equations, cache, rescaling).rounded(n_rows, rescaling), cache
     except Unsure:  # a new pilot has a smaller error, and costs less than new sums
         cache = cache._replace(pilot=Pilot.from_rows(design, equations, n_rows))
-    return _estimate(equations, cache, rescaled).rounded(n_rows, rescaling), cache
+    return _estimate(equations, cache, rescaling).rounded(n_rows, rescaling), cache
 
 
 def solve_exactly(
@@ -175,7 +225,7 @@ def solve_exactly(
     if n_rows >= _LONG_TABLE and equations.loss <= _SLIGHT_LOSS:
         cache = Cache(moments, Pilot.from_sums(equations, n_rows))
         with suppress(Unsure):
-            return _estimate(equations, cache, False).rounded(n_rows), cache
+            return _estimate(equations, cache, None).rounded(n_rows), cache
     cache = Cache(moments, Pilot.from_rows(design, equations, n_rows))
-    estimate = _estimate(equations, cache, False)._replace(errors=None)
+    estimate = _estimate(equations, cache, None)._replace(errors=None)
     return estimate.rounded(n_rows), cache

@@ -144,7 +144,9 @@ class NormalEquations:
         # The penalty can hide this from the pivots.
         if (self.sums.gram.diagonal() * HARMLESS_LOSS**1.5 < self.sizes).any():
             return True
-        return has_cancelled(self.sizes, pivots, self.factor.pivots)
+        return self.shrinkage > 2 and has_cancelled(
+            self.sizes, pivots, self.factor.pivots
+        )
 
     def needs_rows(self) -> bool:
         """Tell whether the sums lose too much to be solved on their own."""

@@ -74,8 +74,8 @@ def _sizes(coef: np.ndarray, lengths: np.ndarray, spread: np.ndarray) -> np.ndar
     cancel can be far larger than the predictions, so the targets set a limit.
     """
     sizes = np.abs(coef)
-    typical = np.dot(sizes, lengths)[:, None] / (len(lengths) * lengths)
-    sizes += 0.25 * np.minimum(typical, sizes.max(axis=1, keepdims=True))
+    typical = np.sqrt(np.dot(sizes * sizes, lengths * lengths) / len(lengths))
+    sizes += 0.5 * np.minimum(typical[:, None] / lengths, sizes.max(axis=1)[:, None])
     return np.minimum(sizes, spread[:, None] / lengths)
 
 
