@@ -139,7 +139,7 @@ class BaseUnlearner(BaseEstimator):
 
         A saved model never has them. The next request rebuilds what it needs.
         Weights that are certified exact are recomputed from the retained rows. That
-        can change their last digits, and ``certificate_`` then has the new digest.
+        almost always gives the same bits. If not, ``certificate_`` has the new digest.
 
         Returns
         -------

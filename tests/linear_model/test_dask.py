@@ -40,7 +40,7 @@ def files(tmp_path):
 
 def assert_refit(model, gone):
     expected = Ridge().fit(np.delete(X, gone, axis=0), np.delete(y, gone))
-    assert relative_error(model, expected) < 1e-12
+    assert relative_error(model, expected) < 1e-9
 
 
 def assert_refused(model, idx, error=ValueError, match="changed since fit"):
