@@ -17,10 +17,9 @@ from .._rows import encode_labels, narrow
 from .._rows._dask import is_dask
 from .._rows._remote import RemoteRows
 from .._rows._sums import Chunk
+from .._solvers.linear.attempts import solve_logistic
 from .._solvers.linear.design import MAX_DENSE_PARAMETERS
 from .._solvers.linear.logistic import Goal, Problem, Solution, loss_for
-from .._solvers.linear.newton import solve_narrow
-from .._solvers.linear.newton_cg import solve_wide
 from .._state import on_one_state
 from ..base import Guarantee
 from ._base import COMMON_CONSTRAINTS, POSITIVE, LinearUnlearner
@@ -248,10 +247,18 @@ class LogisticUnlearner(
             released = loss.from_classes(released)
         problem = Problem(self._design(**reading), loss, self._penalty(1 / self.C))
         is_wide = loss.n_logits * len(problem.penalty) > MAX_DENSE_PARAMETERS
-        solver: Any = solve_wide if is_wide else solve_narrow
         with progress(self, "fit" if leaving is None else "unlearn", None) as step_done:
             start = released if warm else None
-            solution = solver(problem, goal, start, cache, chunk, step_done)
+            solution = solve_logistic(
+                problem,
+                goal,
+                start,
+                cache,
+                chunk,
+                step_done,
+                is_wide=is_wide,
+                has_exact_rows=self._rescaling is None,
+            )
         self._cache = _Cache(counts, reading, solution.cache if warm else None)
         return solution, released
 

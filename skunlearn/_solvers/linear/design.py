@@ -99,6 +99,11 @@ class Block:
             rows[:, int(self.intercept) :] = X.toarray() if sparse.issparse(X) else X
             yield run, rows
 
+    def with_ones(self) -> Any:
+        """Return the rows with the intercept's column, as a sparse matrix."""
+        ones = sparse.coo_matrix(np.ones((len(self.weight), int(self.intercept))))
+        return sparse.hstack([ones, sparse.coo_matrix(self.X)])
+
     def columns(self, which: np.ndarray) -> np.ndarray:
         """Return a few columns. The intercept's, if there is one, must come first."""
         features = which[int(self.intercept) :] - self.intercept

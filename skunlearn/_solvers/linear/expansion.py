@@ -19,7 +19,15 @@ import numpy as np
 from .algebra import Cholesky, dominating_factor, plus_diagonal
 from .design import Block
 from .leverage import Leverage, exact_leverage
-from .logistic import ROUNDING, Loss, Problem, Slope, distance_bound, slope_terms
+from .logistic import (
+    ROUNDING,
+    Loss,
+    Problem,
+    Slope,
+    distance_bound,
+    slope_terms,
+    unprovable,
+)
 
 _MAX_CORRECTIONS = 4
 _MAX_EXPONENT = 30.0
@@ -164,6 +172,8 @@ class Expansion:
         """Return a direction of descent, even where the Hessian is singular."""
         factor, damping = self.factor, 1e-14
         while factor is None:
+            if damping > 1:
+                raise unprovable(math.inf, 0.0)
             damping *= 100
             sizes = damping * self.sizes + np.finfo(float).tiny
             factor = Cholesky.of(plus_diagonal(self._penalised(), sizes))

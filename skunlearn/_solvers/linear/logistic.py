@@ -214,6 +214,11 @@ class Goal(NamedTuple):
     #: Whether to go on from there until rounding stops the progress.
     polish: bool
 
+    def aim(self, total_weight: float) -> float:
+        """Return the distance at which to stop, even if there is still progress."""
+        tolerance = self.tolerance(total_weight)
+        return min(tolerance, _POLISHED) if self.polish else tolerance
+
 
 class Solution(NamedTuple):
     optimum: Optimum
@@ -226,7 +231,7 @@ class Search:
 
     def __init__(self, goal: Goal, total_weight: float) -> None:
         self.tolerance = goal.tolerance(total_weight)
-        self.aim = min(self.tolerance, _POLISHED) if goal.polish else self.tolerance
+        self.aim = goal.aim(total_weight)
         self.bound = self._value = math.inf
         self._n_steps = self._n_flat_steps = 0
 
@@ -244,7 +249,9 @@ class Search:
         self._n_flat_steps += has_stalled and not value < self._value * (1 - 1e-13)
         self._value = value
         if self._n_steps > _MAX_STEPS or self._n_flat_steps > _MAX_FLAT_STEPS:
-            raise unprovable(self.bound, self.tolerance)
+            error = unprovable(self.bound, self.tolerance)
+            error.reached = problem.design.reading.frame.to_raw(slope.weights)
+            raise error
         return False
 
 
@@ -260,10 +267,17 @@ def distance_bound(gradient_norm: float, reach: float) -> float:
     return -math.log1p(-product) / reach if product else gradient_norm
 
 
-def unprovable(best: float, tolerance: float) -> ValueError:
+class Unprovable(ValueError):
+    """A solver could not prove its weights close enough to the optimum."""
+
+    #: Where it stopped, for the raw features, if that is worth going on from.
+    reached: np.ndarray | None = None
+
+
+def unprovable(best: float, tolerance: float) -> Unprovable:
     proved = f" (best bound {best:.2g}, needed {tolerance:.2g})" * math.isfinite(best)
-    return ValueError(
-        "In float64 the weights cannot be proved close enough to the optimum"
+    return Unprovable(
+        "The weights cannot be proved close enough to the optimum"
         f"{proved}, so there is no certificate. Scale the features, remove extreme "
         "outliers and columns that repeat others, lower C, or raise epsilon."
     )

@@ -16,12 +16,14 @@ from .design import Block, check_sums
 from .expansion import Expansion
 from .frame import Frame, Optimum, principal_axes
 from .leverage import Leverage, rough_leverage
-from .logistic import Goal, Problem, Search, Slope, Solution, unprovable
+from .logistic import ROUNDING, Goal, Problem, Search, Slope, Solution, unprovable
 from .subsample import has_rows_to_spare, sampled_steps
 
 # The metric's relative error is about its loss times float64's rounding.
 _ROTATE_ABOVE_LOSS = 1e9
 _MAX_LOSS = 1e10
+# A rotation rounds each row. The allowance for it may be this share of the metric.
+_MAX_BLUR = 1e-4
 # Past this drift of the logits, the Hessian at the centre is of little use.
 _FAR = 0.5
 # From this distance in the metric, the whole Hessian takes over from a sample's.
@@ -74,6 +76,11 @@ def _factor(
     )
 
 
+def _is_blurred(blur: float, metric: Cholesky) -> bool:
+    """Tell whether a rotation's rounding would shape the noise."""
+    return bool(blur and ROUNDING * blur > _MAX_BLUR * math.sqrt(metric.pivots.min()))
+
+
 def _build(problem: Problem) -> tuple[Gram, Cholesky, Leverage]:
     design, penalty = problem.design, problem.penalty
     frame, blur = design.choose_frame(design.sample()), 0.0
@@ -87,7 +94,7 @@ def _build(problem: Problem) -> tuple[Gram, Cholesky, Leverage]:
         blur = 2 * math.sqrt(sizes.sum())
         matrix, weight, leverage = _sum_gram(problem, frame)
     metric = metric or _factor(matrix, penalty, matrix.diagonal(), _MAX_LOSS)
-    if metric is None:
+    if metric is None or _is_blurred(blur, metric):
         raise unprovable(math.inf, 0.0)
     gram = Gram(frame, blur, matrix, weight, weight, matrix.diagonal(), metric.pivots)
     return gram, metric, leverage
@@ -100,6 +107,7 @@ def _downdate(gram: Gram, block: Block, penalty: np.ndarray) -> tuple[Gram, Any]
     metric = _factor(matrix, penalty, gram.built_sizes, _MAX_LOSS)
     if (
         metric is None
+        or _is_blurred(gram.blur, metric)
         or gram.weight * HARMLESS_LOSS < gram.built_weight
         or has_cancelled(gram.built_sizes, gram.built_pivots, metric.pivots)
     ):

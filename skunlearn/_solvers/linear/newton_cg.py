@@ -24,7 +24,7 @@ from .algebra import (
     plus_diagonal,
 )
 from .design import MAX_DENSE_PARAMETERS, Block, check_sums
-from .frame import RAW, Frame, Optimum
+from .frame import Optimum
 from .logistic import (
     ROUNDING,
     Goal,
@@ -37,6 +37,7 @@ from .logistic import (
     slope_terms,
     unprovable,
 )
+from .metrics import centring, square_terms
 
 _HEAVY_ABOVE_PENALTY = 1e5
 _MAX_HEAVY_PARAMETERS = 64
@@ -66,12 +67,6 @@ class WideCache(NamedTuple):
     preconditioner: np.ndarray | None
 
 
-def _square_terms(block: Block) -> tuple:
-    return block.squared().weighted_sum(block.weight[:, None] / 4)[
-        0
-    ], block.weight.sum()
-
-
 def _longest(scales: np.ndarray, block: Block) -> tuple:
     return (block.longest(scales),)
 
@@ -79,44 +74,30 @@ def _longest(scales: np.ndarray, block: Block) -> tuple:
 def _squares(problem: Problem, old: Squares | None, leaving: Chunk | None) -> Squares:
     design = problem.design
     if old is not None and leaving is not None:
-        removed, weight = _square_terms(design.reading(leaving))
+        removed, weight = square_terms(design.reading(leaving))
         new = old._replace(sums=old.sums - removed, weight=old.weight - weight)
         if (
             new.built_weight < HARMLESS_LOSS * new.weight
             and (new.built < HARMLESS_LOSS * (new.sums + problem.penalty)).all()
         ):
             return new
-    sums, weight = design.reduce(_square_terms, operator.add, operator.add)
+    sums, weight = design.reduce(square_terms, operator.add, operator.add)
     check_sums(weight, sums)
     scales = sums + problem.penalty
     (longest,) = design.reduce(partial(_longest, scales), max)
     return Squares(sums, weight, sums, weight, longest, scales)
 
 
-def _heavy_columns(squares: np.ndarray, penalty: np.ndarray, n_logits: int) -> Any:
-    """Pick the intercept, and the columns on which the penalty is negligible."""
-    heavy = np.flatnonzero(squares > _HEAVY_ABOVE_PENALTY * penalty)
-    limit = max(_MAX_HEAVY_PARAMETERS // n_logits, 4)
-    lightness = penalty[heavy] / squares[heavy]
-    return np.sort(heavy[np.argsort(lightness, kind="stable")[:limit]])
+def heavy_columns(
+    squares: np.ndarray, penalty: np.ndarray, above: float, limit: int
+) -> np.ndarray:
+    """Pick the intercept, and the columns on which the penalty is negligible.
 
-
-def _column_sums(block: Block) -> np.ndarray:
-    return block.weighted_sum(block.weight[:, None])[0]
-
-
-def _centring(problem: Problem, squares: Squares) -> Frame:
-    """Centre the heavy features: with an offset they would mimic the intercept.
-
-    A diagonal metric depends on the origin, so that must be the retained rows' own.
+    Rounding can decide this choice, so it may shape a proof but never the metric.
     """
-    heavy = _heavy_columns(squares.sums, problem.penalty, problem.loss.n_logits)
-    if not problem.design.reading.intercept or len(heavy) == 1:
-        return RAW
-    sums = problem.design.sum(_column_sums)
-    origin = np.zeros(len(sums))
-    origin[heavy] = sums[heavy] / sums[0]
-    return Frame(origin[1:])
+    heavy = np.flatnonzero(squares > above * penalty)
+    lightness = penalty[heavy] / squares[heavy]
+    return np.sort(heavy[np.argsort(lightness, kind="stable")[: max(limit, 4)]])
 
 
 def _terms(loss: Loss, weights: np.ndarray, heavy: np.ndarray, block: Block) -> tuple:
@@ -250,13 +231,14 @@ def solve_wide(
     design, loss, penalty = problem.design.held(), problem.loss, problem.penalty
     problem = Problem(design, loss, penalty)
     raw_squares = squares = _squares(problem, cache.squares if cache else None, leaving)
-    frame = _centring(problem, squares)
+    frame = centring(problem, squares.sums)
     if not frame.is_raw:
         design = design.in_frame(frame).held()
         problem = Problem(design, loss, penalty)
         squares = _squares(problem, None, None)
     metric = squares.sums + penalty
-    heavy = _heavy_columns(squares.sums, penalty, loss.n_logits)
+    limit = _MAX_HEAVY_PARAMETERS // loss.n_logits
+    heavy = heavy_columns(squares.sums, penalty, _HEAVY_ABOVE_PENALTY, limit)
     # No row is longer than this under the inverse metric, nor spreads its logits more.
     length = math.sqrt(2 * squares.longest * (squares.scales / metric).max())
 

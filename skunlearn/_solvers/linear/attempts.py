@@ -1,0 +1,48 @@
+"""The order in which the logistic solvers are tried."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+from ..._rows._sums import Chunk
+from .logistic import Goal, Problem, Solution, Unprovable
+from .newton import solve_narrow
+from .newton_cg import solve_wide
+from .newton_twofold import solve_twofold
+
+
+def solve_logistic(
+    problem: Problem,
+    goal: Goal,
+    start: np.ndarray | None,
+    cache: Any,
+    leaving: Chunk | None,
+    step_done: Callable[[], None],
+    *,
+    is_wide: bool,
+    has_exact_rows: bool,
+) -> Solution:
+    """Try the quickest solver first, and end with the attempts that a fit makes.
+
+    All prove a distance to one optimum in one metric, so the noise does not tell
+    which succeeded. Twofold precision is void unless the rows are, to the last digit,
+    those that a fit would see.
+    """
+    solve: Any = solve_wide if is_wide else solve_narrow
+    if start is not None or cache is not None:
+        with suppress(Unprovable):
+            return solve(problem, goal, start, cache, leaving, step_done)
+    try:
+        return solve(problem, goal, None, None, None, step_done)
+    except Unprovable as error:
+        if not has_exact_rows:
+            raise
+        reached = error.reached
+    if reached is not None:
+        with suppress(Unprovable):
+            return solve_twofold(problem, goal, reached, is_wide, step_done)
+    return solve_twofold(problem, goal, None, is_wide, step_done)
