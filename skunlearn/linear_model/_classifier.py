@@ -20,6 +20,7 @@ from .._rows._sums import Chunk
 from .._solvers.linear.attempts import solve_logistic
 from .._solvers.linear.design import MAX_DENSE_PARAMETERS
 from .._solvers.linear.logistic import Goal, Problem, Solution, loss_for
+from .._solvers.linear.twofold import Twofold, sum_groups
 from .._state import on_one_state
 from ..base import Guarantee
 from ._base import COMMON_CONSTRAINTS, POSITIVE, LinearUnlearner
@@ -43,8 +44,11 @@ def _count(n_labels: int, chunk: Chunk) -> np.ndarray:
     return np.bincount(chunk.y[chunk.weight > 0], minlength=n_labels)
 
 
-def _weigh(n_labels: int, chunk: Chunk) -> np.ndarray:
-    return np.bincount(chunk.y, chunk.weight, minlength=n_labels)
+def _weigh(n_labels: int, chunk: Chunk) -> Twofold:
+    """Total each label's weights, to a last digit that does not depend on chunks."""
+    if (chunk.weight == np.rint(chunk.weight)).all():
+        return Twofold.of(np.bincount(chunk.y, chunk.weight, minlength=n_labels))
+    return sum_groups(Twofold.of(chunk.weight), chunk.y, n_labels)
 
 
 class LogisticUnlearner(
@@ -199,7 +203,7 @@ class LogisticUnlearner(
         counts = sums.reduce(partial(_count, n_labels), operator.add)
         weights = np.ones(n_labels)
         if self.class_weight == "balanced":
-            totals = sums.reduce(partial(_weigh, n_labels), operator.add)
+            totals = sums.reduce(partial(_weigh, n_labels), operator.add).high
             weights[counts > 0] = totals.sum() / (counts > 0).sum() / totals[counts > 0]
         elif self.class_weight is not None:
             weights[:] = [self.class_weight.get(k, 1) for k in self._labels.tolist()]

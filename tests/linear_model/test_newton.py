@@ -59,8 +59,11 @@ def distance_and_bound(model, X, y, keep, weight=None, diagonal=False):
     scale = scale if model.noise == "auto" else model.noise
     assert model.bound <= scale / Z * (0.99 if len(model.history_) > 1 else 0.01)
     difference = model.noise_free - optimum
-    if diagonal and (origin := model.optimum.frame.origin) is not None:
-        means = np.average(dense(X), axis=0, weights=weight) * (origin != 0)
+    if diagonal and model.fit_intercept:
+        means, squares = weight @ dense(X) / weight.sum(), weight @ dense(X) ** 2
+        share = weight.sum() * means**2 / np.maximum(squares, 1e-300)
+        means *= np.clip((share - 0.5) / 0.4, 0, 1)
+        means *= np.clip((squares / 4 * model.C - 1e4) / 9e4, 0, 1)
         X, difference[:, -1] = dense(X) - means, difference @ np.r_[means, 1]
     return metric_norm(difference, X, model.C, weight, diagonal), model.bound
 

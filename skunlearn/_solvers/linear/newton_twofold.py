@@ -18,6 +18,7 @@ import numpy as np
 
 from .algebra import conjugate_gradients
 from .design import Block, check_sums
+from .frame import RAW, Frame
 from .logistic import ROUNDING, Goal, Problem, Solution, distance_bound, unprovable
 from .metrics import (
     TwofoldOptimum,
@@ -31,7 +32,7 @@ from .newton_cg import heavy_columns
 from .twofold import TWOFOLD_ROUNDING, Twofold, product
 
 _MAX_STEPS = 400
-_MAX_IDLE_STEPS = 6
+_MAX_IDLE_STEPS = 10
 _MAX_TRIALS = 120
 _MAX_GRADIENT_STEPS = 1000
 _MAX_HEAVY_PARAMETERS = 400
@@ -78,13 +79,17 @@ class _Sums(NamedTuple):
     gradient: Twofold
     #: For each column, the sum of the sizes of the gradient's terms.
     sizes: np.ndarray
-    #: For each column, the Hessian's diagonal, summed over the logits.
+    #: Each column's sum and sum of squares, with the rows weighted by curvature.
+    moments: np.ndarray
+    #: For each shifted column, the Hessian's diagonal, summed over the logits.
     curvatures: np.ndarray
-    #: A root of the Hessian on the heavy columns.
+    #: A root of the Hessian on the shifted heavy columns.
     root: np.ndarray
 
 
-def _terms(basis: np.ndarray, weights: Twofold, heavy: np.ndarray, block: Block) -> Any:
+def _terms(
+    basis: np.ndarray, weights: Twofold, heavy: np.ndarray, frame: Frame, block: Block
+) -> tuple:
     odds = _scores(basis, weights, block).exp()
     chances = odds / _row_sums(odds)
     is_true = 1.0 * (block.y[:, None] == np.arange(len(basis)))
@@ -95,6 +100,7 @@ def _terms(basis: np.ndarray, weights: Twofold, heavy: np.ndarray, block: Block)
         np.abs(errors.high).sum(axis=1, keepdims=True)
     )
 
+    shifted = replace(block, X=frame.rows(block.X))
     width = basis.shape[1] * len(heavy)
     root, traces = np.empty((0, width)), np.zeros((len(block.y), 1))
     n_rows = max(_ROOT_VALUES // (len(basis) * max(width, len(basis))), 1)
@@ -104,9 +110,10 @@ def _terms(basis: np.ndarray, weights: Twofold, heavy: np.ndarray, block: Block)
         roots = _curvature_roots(basis, chances.high[run])
         roots *= np.sqrt(block.weight[run, None, None])
         traces[run, 0] = (roots**2).sum(axis=(1, 2))
-        rows = roots[..., None] * block.select(run).columns(heavy)[:, None, None]
+        rows = roots[..., None] * shifted.select(run).columns(heavy)[:, None, None]
         root = stacked_root(root, rows.reshape(len(rows) * len(basis), width))
-    return gradient, sizes[0], block.squared().weighted_sum(traces)[0], root
+    moments = np.r_[block.weighted_sum(traces), block.squared().weighted_sum(traces)]
+    return gradient, sizes[0], moments, shifted.squared().weighted_sum(traces)[0], root
 
 
 def _least_weight(block: Block) -> tuple:
@@ -114,20 +121,45 @@ def _least_weight(block: Block) -> tuple:
 
 
 class _Point:
-    """The gradient at some weights, and a lower bound on the Hessian there."""
+    """The gradient at some weights, and a lower bound on the Hessian there.
 
-    def __init__(self, problem: Problem, weights: Twofold, heavy: np.ndarray) -> None:
+    Both are for the features less ``offsets``, which keeps the root precise.
+    """
+
+    def __init__(
+        self, problem: Problem, weights: Twofold, heavy: np.ndarray, offsets: np.ndarray
+    ) -> None:
         self.problem, self.weights, self.heavy = problem, weights, heavy
-        terms = partial(_terms, problem.loss.basis, weights, heavy)
-        merges = (*[operator.add] * 3, stacked_root)
+        self.offsets = offsets
+        self.frame = Frame(offsets[1:]) if offsets.any() else RAW
+        terms = partial(_terms, problem.loss.basis, weights, heavy, self.frame)
+        merges = (*[operator.add] * 4, stacked_root)
         self.sums = _Sums(*problem.design.reduce(terms, *merges))
-        self.gradient = (self.sums.gradient + weights * problem.penalty).high
+        gradient = self.sums.gradient + weights * problem.penalty
+        self.gradient = (gradient - gradient[:, :1] * offsets).high
         self.norms = np.sqrt(self.sums.curvatures + problem.penalty)
         self.is_light = np.ones(len(self.norms), dtype=bool)
         self.is_light[heavy] = False
         diagonal = np.tile(np.sqrt(problem.penalty[heavy]), len(self.gradient))
         root = stacked_root(self.sums.root, np.diag(np.maximum(diagonal, _DAMPING)))
         self.inverse = inverse_root(root)
+
+    def next_offsets(self) -> np.ndarray:
+        """Find the heavy columns that lie far from 0, on the rows with curvature."""
+        sums, squares = self.sums.moments
+        if not (self.problem.design.reading.intercept and sums[0] > 0):
+            return self.offsets
+        means = sums / sums[0]
+        is_far = (2 * means * sums > squares) & ~self.is_light
+        is_far[0] = False
+        return np.where(is_far, means, 0.0)
+
+    def _shifted_sizes(self, sizes: np.ndarray) -> np.ndarray:
+        return sizes + sizes[..., :1] * np.abs(self.offsets)
+
+    def to_raw(self, step: np.ndarray) -> Twofold:
+        moved = product(self.offsets[None], Twofold.of(step.T)).T
+        return Twofold.of(step) - moved * (1.0 * (np.arange(len(self.offsets)) == 0))
 
     def _on_heavy(self, values: np.ndarray) -> np.ndarray:
         return np.broadcast_to(values, self.gradient.shape)[:, self.heavy].ravel()
@@ -149,21 +181,26 @@ class _Point:
         on_heavy = math.sqrt(1 + 2 * coupling) / (1 - error)
         on_light = np.sqrt(2 / penalty[light])
 
-        sizes = self.sums.sizes + np.abs(penalty * self.weights.high)
+        sizes = self._shifted_sizes(
+            self.sums.sizes + np.abs(penalty * self.weights.high)
+        )
         blur = TWOFOLD_ROUNDING * sizes + ROUNDING * np.abs(self.gradient)
         heavy_part = np.linalg.norm(self._on_heavy(self.gradient) @ self.inverse)
         norm = math.hypot(
             on_heavy * (heavy_part + effects @ self._on_heavy(blur)),
             np.linalg.norm((np.abs(self.gradient) + blur)[:, light] * on_light),
         )
-        norm += TWOFOLD_ROUNDING * (np.abs(self.weights.high) @ self.norms).sum()
+        of_logits = np.abs(self.weights.high) @ self._shifted_sizes(self.norms)
+        norm += TWOFOLD_ROUNDING * of_logits.sum()
 
         images = (
-            space.metric.whiten(space.frame.from_raw(self._from_heavy(column)))
-            for column in self.inverse.T
+            space.metric.whiten(space.frame.from_raw(self.frame.to_raw(column)))
+            for column in map(self._from_heavy, self.inverse.T)
         )
         stretch = math.sqrt(sum(np.vdot(image, image) for image in images))
-        stretch += ROUNDING * effects @ self._on_heavy(np.sqrt(diagonal))
+        stretch += (
+            ROUNDING * effects @ self._on_heavy(self._shifted_sizes(np.sqrt(diagonal)))
+        )
         stretch = math.hypot(
             on_heavy * stretch / (1 - error),
             np.linalg.norm(np.sqrt(diagonal[light]) * on_light),
@@ -183,7 +220,7 @@ class _Point:
             return -self._precondition(self.gradient)
         basis, penalty = self.problem.loss.basis, self.problem.penalty
         over_blocks = self.problem.design.prepared(
-            partial(_with_chances, basis, self.weights)
+            partial(_with_chances, basis, self.weights, self.frame)
         )
         return conjugate_gradients(
             lambda v: over_blocks(partial(_hessian_times, basis, v)) + penalty * v,
@@ -201,7 +238,7 @@ class _Point:
         """
         basis, penalty = self.problem.loss.basis, self.problem.penalty
         over_blocks = self.problem.design.prepared(
-            partial(_with_change, basis, self.weights, step)
+            partial(_with_change, basis, self.weights, self.to_raw(step))
         )
         fall, bend = -np.vdot(self.gradient, step), np.vdot(penalty * step, step)
         short, long, length = 0.0, math.inf, 1.0
@@ -220,8 +257,11 @@ class _Point:
         return short
 
 
-def _with_chances(basis: np.ndarray, weights: Twofold, block: Block) -> tuple:
-    return block, _softmax(_scores(basis, weights, block).high)
+def _with_chances(
+    basis: np.ndarray, weights: Twofold, frame: Frame, block: Block
+) -> tuple:
+    shifted = replace(block, X=frame.rows(block.X))
+    return shifted, _softmax(_scores(basis, weights, block).high)
 
 
 def _hessian_times(basis: np.ndarray, vector: np.ndarray, prepared: tuple) -> Any:
@@ -233,9 +273,9 @@ def _hessian_times(basis: np.ndarray, vector: np.ndarray, prepared: tuple) -> An
 
 
 def _with_change(
-    basis: np.ndarray, weights: Twofold, step: np.ndarray, block: Block
+    basis: np.ndarray, weights: Twofold, step: Twofold, block: Block
 ) -> tuple:
-    scores, change = (_scores(basis, v, block) for v in (weights, Twofold.of(step)))
+    scores, change = (_scores(basis, v, block) for v in (weights, step))
     top = np.arange(len(block.y)), scores.high.argmax(axis=1)
     return block.weight, scores.high, (change - change[top][:, None]).high
 
@@ -274,11 +314,12 @@ def solve_twofold(
 
     zero = np.zeros((loss.n_logits, len(penalty)))
     weights = best = Twofold.of(zero if start is None else start)
+    offsets = np.zeros(len(penalty))
     tolerance, aim = goal.tolerance(weight), goal.aim(weight)
     best_bound, least_fall, n_idle = math.inf, math.inf, 0
     for _ in range(_MAX_STEPS):
         with np.errstate(over="ignore", invalid="ignore"):  # then no bound is proved
-            point = _Point(problem, weights, heavy)
+            point = _Point(problem, weights, heavy, offsets)
             bound = point.bound(space, diagonal, length)
             has_stalled = not bound < best_bound / 2
             if bound < best_bound:
@@ -287,13 +328,14 @@ def solve_twofold(
                 break
             step = point.newton_step()
             fall = -np.vdot(point.gradient, step)
-            is_idle = has_stalled and least_fall / 2 <= fall < ROUNDING**2 * weight
+            is_idle = has_stalled and least_fall / 2 <= fall < ROUNDING * weight
             n_idle, least_fall = (n_idle + 1) * is_idle, min(fall, least_fall)
             if n_idle > _MAX_IDLE_STEPS or not 0 < fall < math.inf:
                 break
             if not (scale := point.step_length(step)):
                 break
-            weights = weights + Twofold.of(step) * scale
+            weights = weights + point.to_raw(step) * scale
+            offsets = point.next_offsets()
         step_done()
     if not best_bound <= tolerance:
         raise unprovable(best_bound, tolerance)

@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-# Some hundreds of units of this arithmetic's rounding.
-TWOFOLD_ROUNDING = 1e-29
+# A few units of this arithmetic's rounding, allowed for in every proof.
+TWOFOLD_ROUNDING = 2.0**-101
 
 _TERMS_AT_ONCE = 2**15
 _HALVINGS = 8
@@ -95,7 +95,7 @@ class Twofold:
 _LOG_2 = Twofold(math.log(2), 2.3190468138462996e-17)
 
 
-def _sum_groups(terms: Twofold, groups: np.ndarray, n_groups: int) -> Twofold:
+def sum_groups(terms: Twofold, groups: np.ndarray, n_groups: int) -> Twofold:
     """Twice split off the terms' leading bits, on a grid where they add exactly."""
     total, rest = Twofold.of(np.zeros(n_groups)), terms.high
     for _ in range(2):
@@ -116,6 +116,6 @@ def product(matrix: Any, factors: Twofold) -> Twofold:
         terms, shape = factors.T[run][:, entries.col] * entries.data, high[run].shape
         groups = np.arange(shape[0])[:, None] * shape[1] + entries.row
         flat = Twofold(terms.high.ravel(), terms.low.ravel())
-        total = _sum_groups(flat, groups.ravel(), math.prod(shape))
+        total = sum_groups(flat, groups.ravel(), math.prod(shape))
         high[run], low[run] = total.high.reshape(shape), total.low.reshape(shape)
     return Twofold(high, low).T
