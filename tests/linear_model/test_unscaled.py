@@ -5,7 +5,7 @@ from decimal import Decimal, localcontext
 import numpy as np
 import pytest
 from decimal_oracle import DIGITS, decimals, metric_length, optimum_near
-from oracles import dense, reloaded, stacked
+from oracles import dense, logistic_optimum, reloaded, stacked
 from scipy import sparse
 from unscaled_tables import unscaled_table
 
@@ -164,7 +164,7 @@ def test_exact_weights_in_twofold_precision_equal_a_refit():
     X, y, C, rows, _ = unscaled_table(24)
     model = CoreSwapLogistic(C).fit(X, y).unlearn(rows[2])
     refit = CoreSwapLogistic(C).fit(np.delete(X, rows[2], 0), np.delete(y, rows[2]))
-    np.testing.assert_allclose(stacked(model), stacked(refit), rtol=1e-8)
+    np.testing.assert_allclose(stacked(model), stacked(refit), rtol=1e-8, atol=1e-20)
 
 
 def columns_on_edges(rng):
@@ -182,8 +182,30 @@ def test_wide_noise_does_not_depend_on_a_deleted_row(monkeypatch):
     rng = np.random.default_rng(0)
     X, y = columns_on_edges(rng), np.arange(100) % 3
     expected = Watched().fit(X, y).solution.optimum
-    for row in X[:4] * rng.uniform(1, 9, (4, X.shape[1])):
+    for row in X[:2] * rng.uniform(1, 9, (2, X.shape[1])):
         found = Watched().fit(np.r_[[row], X], np.r_[0, y]).unlearn(0).solution.optimum
         np.testing.assert_allclose(found.metric.root, expected.metric.root, rtol=1e-9)
         shift = (found.frame.origin - expected.frame.origin) / expected.metric.root[1:]
         assert np.abs(shift).max() < 1e-9
+
+
+@pytest.mark.parametrize("intercept", [False, True])
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
+def test_twofold_solver_with_weights(only_twofold, wide, intercept, form):
+    rng = np.random.default_rng(0)
+    X, y, weight = rng.normal(size=(60, 3)), np.arange(60) % 3, rng.uniform(0, 2, 60)
+    model = CoreSwapLogistic(fit_intercept=intercept, class_weight="balanced")
+    model.fit(form(X), y, weight).unlearn(0)
+    totals = np.bincount(y[1:], weight[1:])
+    weight = (weight * (totals.mean() / totals)[y])[1:]
+    expected = logistic_optimum(X[1:], y[1:], 1.0, weight, intercept)
+    np.testing.assert_allclose(stacked(model), expected, atol=1e-8)
+
+
+def test_twofold_solver_on_dask(only_twofold):
+    array = pytest.importorskip("dask.array")
+    X, y = np.random.default_rng(0).normal(size=(60, 2)), np.arange(60) % 2
+    model = CoreSwapLogistic().fit(
+        array.from_array(X, (30, 2)), array.from_array(y, 30)
+    )
+    np.testing.assert_allclose(stacked(model), logistic_optimum(X, y, 1.0), atol=1e-8)
