@@ -10,7 +10,7 @@ from scipy import sparse
 from unscaled_tables import unscaled_table
 
 from skunlearn import CoreSwapLogistic, NewtonUnlearnLogistic
-from skunlearn._solvers.linear import attempts, newton_twofold
+from skunlearn._solvers.linear import attempts, metrics, newton_twofold
 from skunlearn._solvers.linear.logistic import Goal, loss_for, unprovable
 from skunlearn._solvers.linear.twofold import TWOFOLD_ROUNDING, Twofold, product
 from skunlearn.linear_model import _classifier
@@ -170,23 +170,32 @@ def test_exact_weights_in_twofold_precision_equal_a_refit():
 def columns_on_edges(rng):
     """Tied columns, more than a proof treats as heavy, and some on each threshold."""
     values = 1000.1 + np.round(rng.normal(size=100) * 30, 1)
-    columns = [rng.permutation(values) for _ in range(40)]
-    columns += [c * np.sqrt(4 * at / (c @ c)) for c in columns[:4] for at in (1e4, 1e5)]
+    columns = [rng.permutation(values) for _ in range(34)]
+    columns += [c * np.sqrt(4 * at / (c @ c)) for c in columns[:8] for at in (1e4, 1e5)]
     unit = (values - values.mean()) / values.std()
     columns += [1e3 * (rng.permutation(unit) + mean) for mean in (1, 1, 3, 3)]
     return np.column_stack([*columns, np.full(100, 1.7e9 + 0.1)])
 
 
-def test_wide_noise_does_not_depend_on_a_deleted_row(monkeypatch):
+def trace_in_wide_noise(monkeypatch):
+    """Compare the metric and its origin after a request with those of a fit."""
     monkeypatch.setattr(_classifier, "MAX_DENSE_PARAMETERS", 0)
     rng = np.random.default_rng(0)
     X, y = columns_on_edges(rng), np.arange(100) % 3
-    expected = Watched().fit(X, y).solution.optimum
-    for row in X[:2] * rng.uniform(1, 9, (2, X.shape[1])):
-        found = Watched().fit(np.r_[[row], X], np.r_[0, y]).unlearn(0).solution.optimum
-        np.testing.assert_allclose(found.metric.root, expected.metric.root, rtol=1e-9)
-        shift = (found.frame.origin - expected.frame.origin) / expected.metric.root[1:]
-        assert np.abs(shift).max() < 1e-9
+    row = X[:1] * rng.uniform(1, 9, X.shape[1])
+    found = Watched(random_state=0).fit(np.r_[row, X], np.r_[0, y]).unlearn(0)
+    found, expected = found.solution.optimum, Watched().fit(X, y).solution.optimum
+    shift = (found.frame.origin - expected.frame.origin) / expected.metric.root[1:]
+    return np.abs(np.r_[found.metric.root / expected.metric.root - 1, shift]).max()
+
+
+def test_wide_noise_does_not_depend_on_a_deleted_row(monkeypatch):
+    assert trace_in_wide_noise(monkeypatch) < 1e-9
+
+
+def test_it_would_if_centring_had_a_threshold(monkeypatch):
+    monkeypatch.setattr(metrics, "_LARGE", (1e5, np.nextafter(1e5, np.inf)))
+    assert trace_in_wide_noise(monkeypatch) > 1e-3
 
 
 @pytest.mark.parametrize("intercept", [False, True])

@@ -84,7 +84,7 @@ class TwofoldOptimum(Optimum):
         return (self.raw_weights + product(self.turn, noise.T).T).high
 
 
-def stacked_root(*parts: np.ndarray) -> np.ndarray:
+def stacked_root(*parts: np.ndarray) -> Any:
     """Return a triangular R whose ``RᵀR`` is the Gram matrix of all these rows."""
     return np.linalg.qr(np.concatenate(parts), mode="r")
 
