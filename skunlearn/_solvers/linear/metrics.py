@@ -92,7 +92,7 @@ def stacked_root(*parts: np.ndarray) -> Any:
 def inverse_root(root: np.ndarray) -> np.ndarray:
     if not (np.isfinite(root).all() and root.diagonal().all()):
         raise unprovable(np.inf, 0.0)
-    return solve_triangular(root, np.eye(len(root)))
+    return solve_triangular(root, np.eye(len(root))) if len(root) else root
 
 
 def _root_terms(block: Block) -> tuple:
