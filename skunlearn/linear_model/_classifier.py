@@ -80,7 +80,7 @@ class LogisticUnlearner(
         sample_weight : array-like of shape (n_samples,), default=None
             How many times each row counts.
         sample_ids : array-like of shape (n_samples,), default=None
-            Strings or integers, for ``unlearn(ids=...)``. One id may own many rows.
+            Strings, integers or UUIDs, for ``unlearn(ids=...)``. Rows may share one.
 
         Returns
         -------
@@ -269,6 +269,6 @@ class LogisticUnlearner(
     def _set_weights(self, weights: np.ndarray) -> None:
         super()._set_weights(loss_for(len(self.classes_)).to_classes(weights))
 
-    def _export(self) -> LogisticRegression:
+    def _template(self) -> LogisticRegression:
         stock = LogisticRegression(C=self.C, fit_intercept=self.fit_intercept)
-        return self._with_weights(stock.set_params(class_weight=self.class_weight))
+        return stock.set_params(class_weight=self.class_weight)

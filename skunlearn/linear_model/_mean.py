@@ -186,7 +186,7 @@ class CoreSwapMean(Swapping):
         sample_weight : array-like of shape (n_samples,), default=None
             How many times each row counts.
         sample_ids : array-like of shape (n_samples,), default=None
-            Strings or integers, for ``unlearn(ids=...)``. One id may own many rows.
+            Strings, integers or UUIDs, for ``unlearn(ids=...)``. Rows may share one.
 
         Returns
         -------

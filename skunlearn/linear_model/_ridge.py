@@ -151,7 +151,7 @@ class CoreSwapRidge(
         sample_weight : array-like of shape (n_samples,), default=None
             How many times each row counts.
         sample_ids : array-like of shape (n_samples,), default=None
-            Strings or integers, for ``unlearn(ids=...)``. One id may own many rows.
+            Strings, integers or UUIDs, for ``unlearn(ids=...)``. Rows may share one.
 
         Returns
         -------
@@ -225,7 +225,7 @@ class CoreSwapRidge(
         ----------
         idx : int, sequence of int or boolean mask, default=None
             Positions in the data given to ``fit``. They are never renumbered.
-        ids : str, int or a sequence of them, default=None
+        ids : str, int, UUID or a sequence of them, default=None
             Values of the ``sample_ids`` given to ``fit``. Every row of each id is
             deleted. Give exactly one of ``idx`` and ``ids``.
         errors : {"raise", "ignore"}, default="raise"
