@@ -27,6 +27,7 @@ _SUBMODULES = {
     *_HOME.values(),
     "accounting",
     "audit",
+    "base",
     "constraints",
     "mechanisms",
     "metrics",

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from sklearn.base import _fit_context
+from sklearn.preprocessing import LabelBinarizer
 from sklearn.utils import _safe_indexing
 from sklearn.utils._mask import _get_mask
 from sklearn.utils._param_validation import (
@@ -33,11 +34,8 @@ except ImportError:  # scikit-learn before 1.9
         """Stands in where scikit-learn has no callbacks."""
 
 
+# What is only imported here, to be used elsewhere.
 __all__ = [
-    "CALLBACKS",
-    "SCORING_MODULES",
-    "SETTINGS",
-    "ZERO_WEIGHTS_ALLOWED",
     "CallbackSupportMixin",
     "HasMethods",
     "Interval",
@@ -48,13 +46,6 @@ __all__ = [
     "_fit_context",
     "_num_samples",
     "_safe_indexing",
-    "alias_of",
-    "gives_frames",
-    "has_callbacks",
-    "imputer_input",
-    "infrequent_places",
-    "input_columns",
-    "progress",
     "validate_params",
 ]
 
@@ -92,6 +83,19 @@ def input_columns(transformer: Any, name: str) -> list[int]:
 def gives_frames(transformer: Any) -> bool:
     """Tell whether ``set_output``, or the global setting, asks for frames."""
     return _get_output_config("transform", transformer)["dense"] != "default"
+
+
+def set_classes(network: Any, classes: Any) -> None:
+    """Tell an MLPClassifier whose weights were set by hand which labels it predicts."""
+    network._label_binarizer = LabelBinarizer().fit(classes)
+
+
+def check_parameters(estimator: Any) -> None:
+    estimator._validate_params()
+
+
+def check_steps(pipeline: Any) -> None:
+    pipeline._validate_steps()
 
 
 def imputer_input(imputer: Any, X: Any) -> tuple[Any, Any]:

@@ -16,13 +16,23 @@ __all__ = ["Certificate"]
 
 _FORMAT = 2
 # What each format added, with the value that it has in older certificates.
-_ADDED_IN: dict[int, dict[str, Any]] = {2: {"digest_version": 1}}
+_ADDED_IN: dict[int, dict[str, Any]] = {2: {"digest_version": 1, "n_added": 0}}
 _MAX_JSON_LENGTH = 1_000_000
 
 
 @dataclass(frozen=True, kw_only=True)
-class _Guarantee:
-    """The part of a certificate that an estimator supplies."""
+class Guarantee:
+    """The terms of a certificate, which an estimator supplies with each release.
+
+    The fields are those of :class:`~skunlearn.Certificate`. Only ``kind`` and
+    ``mechanism`` are required.
+
+    Examples
+    --------
+    >>> from skunlearn.base import Guarantee
+    >>> Guarantee(kind="exact", mechanism="median of the retained rows").epsilon
+    0.0
+    """
 
     kind: Literal["exact", "pure", "approximate", "private", "none"]
     mechanism: str
@@ -34,13 +44,14 @@ class _Guarantee:
     assumptions: tuple[str, ...] = ()
     not_covered: tuple[str, ...] = ()
     noise: tuple[NoiseRecord, ...] = ()
+    seeded: bool = False
 
 
-_TERMS = [field.name for field in fields(_Guarantee)]
+_TERMS = [field.name for field in fields(Guarantee)]
 
 
 @dataclass(frozen=True, kw_only=True)
-class Certificate(_Guarantee):
+class Certificate(Guarantee):
     """What a fit or a request guarantees about the model that it released.
 
     The model is (``epsilon``, ``delta``)-indistinguishable from one fitted without
@@ -71,6 +82,8 @@ class Certificate(_Guarantee):
     n_removed, n_removed_total, n_retained : int or None
         Rows deleted by this request, deleted so far, and left. None where a model
         that keeps no ids cannot know.
+    n_added : int
+        Rows added by this call of ``partial_fit`` or ``correct``.
     request_id : str, int or None
         The caller's reference for the request.
     seeded : bool
@@ -99,10 +112,10 @@ class Certificate(_Guarantee):
     """
 
     n_removed: int | None
+    n_added: int = 0
     n_removed_total: int | None
     n_retained: int | None
     request_id: str | int | None
-    seeded: bool
     model_digest: str | None
     created: str
     version: str
@@ -187,22 +200,7 @@ class Certificate(_Guarantee):
             raise ValueError(
                 f"Not a certificate: the JSON is malformed or truncated ({error})."
             ) from None
-        return cls._from_record(record)
-
-    def _guarantee(self) -> _Guarantee:
-        """Return the terms without the record."""
-        return _Guarantee(**{name: vars(self)[name] for name in _TERMS})
-
-    @classmethod
-    def _of(cls, values: dict[str, Any]) -> Certificate:
-        """Build one from all its fields, several times faster than ``__init__``."""
-        certificate = object.__new__(cls)
-        certificate.__dict__.update(values)
-        return certificate
-
-    @classmethod
-    def _from_record(cls, record: Any) -> Certificate:
-        return cls._of(_read_fields(record))
+        return from_record(record)
 
     def __getstate__(self) -> dict[str, Any]:
         record = {"format": _FORMAT, **{name: vars(self)[name] for name in _VALID}}
@@ -248,6 +246,25 @@ class Certificate(_Guarantee):
         )
 
 
+def certificate_of(values: dict[str, Any]) -> Certificate:
+    """Build one from all its fields, several times faster than ``__init__``."""
+    certificate = object.__new__(Certificate)
+    certificate.__dict__.update(values)
+    return certificate
+
+
+def from_record(record: Any) -> Certificate:
+    """Check and read what ``__getstate__`` gave."""
+    return certificate_of(_read_fields(record))
+
+
+def terms_of(certificate: Guarantee) -> Guarantee:
+    """Return a certificate's terms, without its record of the change."""
+    terms = object.__new__(Guarantee)
+    terms.__dict__.update({name: vars(certificate)[name] for name in _TERMS})
+    return terms
+
+
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     record = dict(pairs)
     if len(record) < len(pairs):
@@ -279,6 +296,7 @@ _VALID = {
     "not_covered": lambda v: _is_list_of(v, str),
     "noise": lambda v: _is_list_of(v, dict),
     "n_removed": _is_count,
+    "n_added": lambda v: v is not None and _is_count(v),
     "n_removed_total": _is_count,
     "n_retained": _is_count,
     "request_id": lambda v: v is None or type(v) in (str, int),

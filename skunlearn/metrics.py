@@ -15,7 +15,7 @@ from sklearn.utils.validation import check_consistent_length, column_or_1d
 
 from ._compat import SCORING_MODULES
 from ._rows import check_aligned
-from ._rows._request import first_few
+from ._rows._arguments import first_few
 from ._solvers.descent_ascent.system import RateSystem
 from .constraints import (
     ConstraintWarning,
@@ -80,7 +80,8 @@ def constraint_value(
     check_aligned(y_true, y_pred=y_pred, sensitive_features=sensitive_features)
     classes, truth, predictions = _encode_labels(y_true, y_pred, labels)
     if sensitive_features is not None:
-        groups, codes = encode_groups(sensitive_features, len(truth))
+        encoded = encode_groups(sensitive_features, len(truth))
+        groups, codes = encoded.labels.tolist(), encoded.values
     elif _needs_groups(constraint):
         raise ValueError(f"{constraint.name!r} needs sensitive_features.")
     else:

@@ -15,7 +15,10 @@ from sklearn.compose import ColumnTransformer
 from sklearn.pipeline import FeatureUnion, Pipeline
 from sklearn.utils.validation import check_is_fitted
 
+from ._compat import check_parameters
+from ._nested import is_certified, is_search, is_unlearner
 from .accounting import NoiseRecord, epsilon_spent
+from .base._transaction import as_fitted, is_step, tags_of
 from .constraints import ConstraintWarning
 from .pipeline._steps import handling
 
@@ -108,10 +111,10 @@ def privacy_spent(search: Any) -> PrivacySpent:
     (7, 3)
     """
     check_is_fitted(search)
-    ledger, is_search = _Ledger(), hasattr(search, "cv_results_")
-    final = getattr(search, "best_estimator_", None) if is_search else search
+    ledger, searched = _Ledger(), is_search(search)
+    final = getattr(search, "best_estimator_", None) if searched else search
     n_rows = None if final is None else ledger.add_fitted(final)
-    if is_search:
+    if searched:
         if final is not None:
             _check_unchanged(search)
         sizes = _training_sizes(search, n_rows)
@@ -134,8 +137,8 @@ def privacy_spent(search: Any) -> PrivacySpent:
         *ledger.total(),
         unit=next(iter(ledger.units), "row"),
         n_fits=ledger.n_fits,
-        assumptions=_SEARCH_ASSUMPTIONS * is_search,
-        not_covered=(_SCORES,) * is_search + tuple(ledger.not_covered),
+        assumptions=_SEARCH_ASSUMPTIONS * searched,
+        not_covered=(_SCORES,) * searched + tuple(ledger.not_covered),
     )
 
 
@@ -159,9 +162,24 @@ class _Ledger:
             self._add(step, latest.noise if latest.kind == "private" else None)
             self.not_covered.update(dict.fromkeys(latest.not_covered))
             n_rows = step.history_[0].n_retained
-        for step in _earlier_fits(model):
-            self._add(step, step._planned_noise(None))
+        self._add_earlier_fits(model)
         return n_rows
+
+    def _add_earlier_fits(self, model: Any) -> None:
+        """Count the fits of private steps that a pipeline's changes have replaced."""
+        while isinstance(model, Pipeline):
+            if is_certified(model) and tags_of(model).keeps == "rows":
+                steps = list(filter(_planned_noise, _steps(model, fitted=True)))
+                latest = model.certificate_
+                if latest.protects_retained:  # its certificate lists them first
+                    n_present = sum(len(step.certificate_.noise) for step in steps)
+                    self._noise += latest.noise[: len(latest.noise) - n_present]
+                else:  # any change may have refitted them, but for a last step that counts
+                    for step in [s for s in steps if not is_step(s)] * (
+                        len(model.history_) - 1
+                    ):
+                        self._add(as_fitted(step), _planned_noise(step)(None))
+            model = model.steps[-1][1]
 
     def add_planned(self, model: Any, n_rows: int | None) -> None:
         """Count one fit of an unfitted model."""
@@ -169,8 +187,8 @@ class _Ledger:
             n_rows = None
         for step in self._private_steps(model, fitted=False):
             try:
-                step._validate_params()
-                noise = step._planned_noise(n_rows)
+                check_parameters(step)
+                noise = _planned_noise(step)(n_rows)
             except ValueError:
                 continue  # this fit failed before it read a row
             self._add(step, noise)
@@ -198,9 +216,8 @@ class _Ledger:
         is_protected = False
         for step in _steps(model, fitted):
             name = type(step).__name__
-            if fitted and hasattr(type(step), "_as_fitted"):
-                step = step._as_fitted()
-            if _has_budget(step):
+            step = as_fitted(step) if is_certified(step) else step
+            if _planned_noise(step):
                 is_protected = True
                 yield step
             elif handling(step).kind == "fixed":
@@ -218,8 +235,9 @@ class _Ledger:
             self._epsilon = math.inf
 
 
-def _has_budget(step: Any) -> bool:
-    return hasattr(type(step), "_planned_noise")
+def _planned_noise(step: Any) -> Any:
+    """Return what tells the noise of a private step's fit, or None for any other."""
+    return tags_of(step).planned_noise if is_unlearner(step) else None
 
 
 def _candidate(search: Any, params: dict) -> Any:
@@ -230,8 +248,8 @@ def _check_unchanged(search: Any) -> None:
     """Refuse a search whose estimator no longer says what its folds spent."""
 
     def budgets(model: Any, fitted: bool) -> set[tuple]:
-        steps = filter(_has_budget, _steps(model, fitted))
-        steps_as_run = (step._as_fitted() if fitted else step for step in steps)
+        steps = filter(_planned_noise, _steps(model, fitted))
+        steps_as_run = (as_fitted(step) if fitted else step for step in steps)
         return {(step.epsilon, step.delta, step.privacy_unit) for step in steps_as_run}
 
     planned = budgets(_candidate(search, search.best_params_), fitted=False)
@@ -240,17 +258,6 @@ def _check_unchanged(search: Any) -> None:
             "The search's estimator has another budget than best_estimator_ was fitted "
             "with, so what the folds spent is unknown. Undo the change made since fit."
         )
-
-
-def _earlier_fits(model: Any) -> Iterator[Any]:
-    """Yield a private step once for each request at which a pipeline may have refit."""
-    while isinstance(model, Pipeline):
-        requests = vars(model).get("history_", [])[1:]
-        if requests and model._keeps_rows() and not requests[-1].protects_retained:
-            for step in filter(_has_budget, _steps(model, fitted=True)):
-                if not step._is_step:  # or else its certificate has the total
-                    yield from [step._as_fitted()] * len(requests)
-        model = model.steps[-1][1]
 
 
 def _steps(model: Any, fitted: bool) -> Iterator[Any]:

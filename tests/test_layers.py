@@ -9,11 +9,12 @@ import skunlearn
 
 LAYERS = [
     {"exceptions", "_compat", "_random", "_state", "_version"},
-    {"_nested"},
-    {"mechanisms", "accounting", "constraints", "_rows", "_digest", "_saving"},
+    {"_parameters", "_nested"},
+    {"mechanisms", "accounting", "constraints", "_rows", "_digest"},
     {"certificate", "theory", "_models", "_refit"},
     {"_solvers"},
     {"base"},
+    {"_networks"},
     {"linear_model", "sgd", "private", "ensemble"},
     {"pipeline", "metrics"},
     {"model_selection"},

@@ -9,9 +9,16 @@ from __future__ import annotations
 from typing import Any
 
 from . import _version1
-from ._version2 import LINEAR, attributes, model_digest
+from ._version2 import LINEAR, RUN_TIME_PARAMETERS, attributes, model_digest
 
-__all__ = ["DIGEST_VERSION", "LINEAR", "attributes", "digest_in", "model_digest"]
+__all__ = [
+    "DIGEST_VERSION",
+    "LINEAR",
+    "RUN_TIME_PARAMETERS",
+    "attributes",
+    "digest_in",
+    "model_digest",
+]
 
 DIGEST_VERSION = 2
 

@@ -10,11 +10,22 @@ import numpy as np
 from scipy import sparse
 from sklearn.pipeline import Pipeline
 
-from .._nested import Recoded
+from .._nested import Recoded, is_unlearner, opened
 
 _INPUTS = ("classes_", "feature_names_in_")
 LINEAR = ("coef_", "intercept_", *_INPUTS)
 NETWORK = ("coefs_", "intercepts_", "activation", *_INPUTS)
+
+_OF_A_MODULE = (
+    "_architecture",
+    "module_state_",
+    "n_features_in_",
+    "n_outputs_",
+    "target_center_",
+    "target_scale_",
+    "weights_",
+    *_INPUTS,
+)
 
 # What `export` gives is hashed by its weights, so that it matches the certificate.
 _STOCK = {
@@ -145,17 +156,25 @@ def _estimator_state(model: Any) -> Any:
     if isinstance(model, Pipeline):
         return chain(model)
     if isinstance(model, Recoded):
-        return model._model
-    if "module_state_" in vars(model) and model.module is not None:
-        factory, weights = model._predictive_state()
-        factory = getattr(factory, "func", factory)
-        return [getattr(factory, "__qualname__", type(factory).__qualname__), weights]
-    # On the class, since wrappers such as FrozenEstimator forward attributes.
-    if hasattr(type(model), "_predictive_state"):
-        return model._predictive_state()
+        return opened(model)[0]
+    if is_unlearner(model):
+        return _our_state(model)
     if "best_estimator_" in vars(model):
         return model.best_estimator_
     name = type(model).__name__
     if name in _STOCK and type(model).__module__.startswith("sklearn."):
         return attributes(model, _STOCK[name])
     return [name, {k: v for k, v in vars(model).items() if k not in _VOLATILE}]
+
+
+def _our_state(model: Any) -> Any:
+    """Return what format 1 hashed of one of our estimators."""
+    if (served := model.__unlearning_served__()) is not model:
+        return served
+    if "module_state_" in vars(model):
+        factory = getattr(model.module, "func", model.module)
+        name = getattr(factory, "__qualname__", type(factory).__qualname__)
+        return [name, attributes(model, _OF_A_MODULE)]
+    if "estimators_" in vars(model):
+        return attributes(model, ("estimators_", "classes_"))
+    return attributes(model, ("location_", "feature_names_in_"))

@@ -19,11 +19,11 @@ from .._nested import (
     RecodedPipeline,
     chosen,
     is_estimator,
-    is_fitted,
     is_placeholder,
     is_plain_chain,
     is_unlearner,
     library_of,
+    opened,
     stand_in,
 )
 from ._objects import plain_state
@@ -39,6 +39,8 @@ _STOCK = {
     "MLPRegressor": _NETWORK,
     "Ridge": LINEAR,
 }
+# These say where a model runs or how it was seeded, and not what it predicts.
+RUN_TIME_PARAMETERS = frozenset({"device", "n_jobs", "random_state"})
 # These change when a model is used or saved.
 _VOLATILE = SETTINGS | {"_sklearn_version", "_stop_words_id"}
 _SCALARS = {type(None), bool, int, float, complex, str, bytes}
@@ -100,12 +102,9 @@ class _Walk:
         if id(step) not in self.known and (other := _equivalent(step)) is not step:
             return self.chain(other)
         if _is_chain(step):
-            inner = (
-                [step._model]
-                if isinstance(step, Recoded)
-                else [s for _, s in step.steps]
-            )
-            recoding = [step._categories] if vars(step).get("_categories") else []
+            model, categories = opened(step)
+            inner = [s for _, s in step.steps] if model is step else [model]
+            recoding = [categories] if categories else []
             return recoding + [link for part in inner for link in self.chain(part)]
         return [] if is_placeholder(step) else [step]
 
@@ -116,8 +115,10 @@ class _Walk:
             if value.dtype.kind in "biufc" and value.nbytes > _LARGE_ARRAY_BYTES:
                 return self.digest(np.asarray(value)).encode()
             return self.encode_array(value)
-        if type(value) is list and all(type(item) is str for item in value):
-            return ascii(value).encode()  # names and categories, in one call
+        if type(value) is list and set(map(type, value)) == {str}:
+            return (
+                b"[" + ",".join(map(ascii, value)).encode() + b"]"
+            )  # as below, quickly
         if isinstance(value, np.generic) and not isinstance(value, np.longdouble):
             return self.encode(value.item())
         if isinstance(value, dict):
@@ -155,10 +156,6 @@ def _is_chain(model: Any) -> bool:
 
 def _equivalent(model: Any) -> Any:
     """Return something simpler that predicts the same, or else the model."""
-    if not is_estimator(model):
-        return model
-    if is_unlearner(model) and is_fitted(model):
-        return model._predictive_state()
     if (best := chosen(model)) is not model:
         return best
     return stand_in(model)
@@ -169,6 +166,15 @@ def _state(value: Any) -> Any:
     if not is_estimator(value):
         return plain_state(value)
     name, library = type(value).__name__, library_of(value)
+    if is_unlearner(value):
+        # A parameter that is added later must not change the digest of an old export.
+        params, digested = (
+            value.get_params(deep=False),
+            value.__unlearning_tags__().digested,
+        )
+        skipped = params.keys() - set(params if digested is None else digested)
+        skipped |= RUN_TIME_PARAMETERS | _VOLATILE
+        return [name, {k: v for k, v in vars(value).items() if k not in skipped}]
     if library != "sklearn" or name not in _STOCK:
         state = {k: v for k, v in vars(value).items() if k not in _VOLATILE}
         return [library, name, state]

@@ -25,6 +25,7 @@ from ._contents import contents, copied
 from ._kinds import (
     chosen,
     describe,
+    is_certified,
     is_estimator,
     is_fitted,
     is_placeholder,
@@ -33,9 +34,9 @@ from ._kinds import (
     is_unlearner,
     library_of,
 )
-from ._recoder import Categories, Recoded, RecodedPipeline, recoded
+from ._recoder import Categories, Recoded, RecodedPipeline, opened, recoded
 from ._serving import for_serving, stand_in
-from ._settings import Setting, overridden, settings
+from ._settings import Setting, overridden, replace_settings, settings
 
 __all__ = [
     "Categories",
@@ -49,6 +50,7 @@ __all__ = [
     "copied",
     "describe",
     "for_serving",
+    "is_certified",
     "is_container",
     "is_estimator",
     "is_fitted",
@@ -63,10 +65,12 @@ __all__ = [
     "links",
     "map_leaves",
     "named_chain",
+    "opened",
     "overridden",
     "part_input",
     "parts",
     "recoded",
+    "replace_settings",
     "settings",
     "stand_in",
     "walk",

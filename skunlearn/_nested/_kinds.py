@@ -14,14 +14,18 @@ def is_estimator(value: Any) -> bool:
 
 def is_unlearner(value: Any) -> bool:
     """Tell whether this is an estimator on skunlearn's request path."""
-    return hasattr(type(value), "_export")
+    return hasattr(type(value), "__unlearning_tags__")
+
+
+def is_certified(value: Any) -> bool:
+    """Tell whether this is such an estimator that is fitted, and is not an export."""
+    return is_unlearner(value) and hasattr(value, "certificate_")
 
 
 def is_fitted(value: Any) -> bool:
     """Tell whether this is an estimator that has learned attributes of its own."""
-    return is_estimator(value) and any(
-        name.endswith("_") and not name.startswith("__") for name in vars(value)
-    )
+    names = vars(value) if is_estimator(value) else ()
+    return any(k.endswith("_") and k[:2] != "__" for k in names) or is_certified(value)
 
 
 def is_placeholder(step: Any) -> bool:

@@ -210,6 +210,13 @@ class RecodedPipeline(Pipeline):
         return part
 
 
+def opened(model: Any) -> tuple[Any, Categories | None]:
+    """Return what is behind a recoder, and its categories. A pipeline stays as it is."""
+    if isinstance(model, Recoded):
+        return model._model, model._categories
+    return model, model._categories if isinstance(model, RecodedPipeline) else None
+
+
 def recoded(model: Any, categories: Categories | None) -> Any:
     """Put a recoder before a fitted model, if it needs one."""
     if not categories:

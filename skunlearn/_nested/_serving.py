@@ -7,7 +7,7 @@ from typing import Any
 from .._compat import CALLBACKS
 from .._state import shallow_copy
 from ._contents import copied
-from ._kinds import is_estimator, is_fitted, is_sampler, is_unlearner
+from ._kinds import is_estimator, is_sampler, is_unlearner
 
 _CALLBACK_PARAMETERS = ("callback", "callbacks")
 
@@ -21,12 +21,8 @@ def stand_in(part: Any) -> Any:
         return part
     if is_sampler(part):
         return "passthrough"
-    if is_unlearner(part):
-        if "history_" in vars(part):
-            with part._lock():
-                return part._as_fitted()._export()
-        if not is_fitted(part) and (template := part._template()) is not part:
-            return template
+    if is_unlearner(part) and (served := part.__unlearning_served__()) is not part:
+        return served
     state = vars(part)
     given = [name for name in _CALLBACK_PARAMETERS if state.get(name) is not None]
     if not given and CALLBACKS.isdisjoint(state):

@@ -105,34 +105,42 @@ def bound_values(function: types.FunctionType) -> list[Any]:
     ]
 
 
-@contextmanager
-def overridden(model: Any, change: Callable[[Any, str, Any], Any]) -> Iterator[None]:
-    """Give a clone other parameters while it is fitted, and then its own again.
+Replace = Callable[[Any, str, Any], Any]
+
+
+def replace_settings(model: Any, change: Replace) -> list[tuple[Any, str, Any]]:
+    """Give a clone other parameters, and list each owner and name with what it had.
 
     ``change(owner, key, value)`` returns the value to use, or the same to leave it.
     """
     originals = []
 
     def visit(owner: Any, key: str, value: Any) -> Any:
-        if (changed := change(owner, key, value)) is not value:
-            return changed
+        given, value = value, change(owner, key, value)
         if is_estimator(value) and not isinstance(value, FrozenEstimator):
             for name, old in value.get_params(deep=False).items():
                 if (new := visit(value, name, old)) is not old:
                     originals.append((value, name, old))
                     setattr(value, name, new)
-        elif type(value) is dict:
+        elif value is given and type(value) is dict:
             items = {k: visit(owner, str(k), v) for k, v in value.items()}
             if any(items[k] is not v for k, v in value.items()):
                 return items
-        elif type(value) in _SEQUENCES:
+        elif value is given and type(value) in _SEQUENCES:
             entries = [visit(owner, key, entry) for entry in value]
             if any(new is not old for new, old in zip(entries, value, strict=True)):
                 return type(value)(entries)
         return value
 
+    visit(None, "", model)
+    return originals
+
+
+@contextmanager
+def overridden(model: Any, change: Replace) -> Iterator[None]:
+    """Replace a clone's settings while it is fitted, and then put its own back."""
+    originals = replace_settings(model, change)
     try:
-        visit(None, "", model)
         yield
     finally:
         for owner, name, value in originals:

@@ -3,21 +3,24 @@
 from __future__ import annotations
 
 import copy
+import re
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any, NamedTuple
 
 import numpy as np
 from sklearn import config_context, get_config
 from sklearn.utils import get_tags
 
-from .._compat import alias_of
+from .._compat import _num_samples, alias_of
 from .._nested import is_unlearner, overridden, settings
-from .._rows import Rows, check_aligned, is_per_row
-from ._copies import Copies, find_copies, keep_copies_of
+from .._rows import RowStore, is_per_row
+from ._copies import Copies, find_copies, keep_copies_of, own_copy
 from ._splits import following, is_fixed_split
 
 IDS = "sample_ids"
+_COLUMN = "parameter "
+_VALIDATION = re.compile("(?i)(^|_)(val|valid|validation|eval|test|holdout)(_|$)")
 _CONFIG = ("enable_metadata_routing", "transform_output")
 
 
@@ -31,30 +34,58 @@ class FitCall(NamedTuple):
     #: The constants whose copies of training rows cannot be told apart.
     unclear: list[str]
     config: dict[str, Any]
+    #: The number of rows that it was made with, to which a fixed split refers.
+    n_rows: int
 
     @classmethod
-    def of(
-        cls, model: Any, X: Any, y: Any, sample_ids: Any, params: dict[str, Any]
-    ) -> tuple[FitCall, Rows]:
-        """Copy the arguments of a fit."""
+    def of(cls, model: Any, X: Any, y: Any, params: dict[str, Any]) -> FitCall:
+        """Sort the parameters of a fit, and copy those that are not per row."""
         _check_not_pairwise(model)
         if X is None:
             raise ValueError("X is None, but a model that forgets needs rows to keep.")
-        params = {name: value for name, value in params.items() if value is not None}
-        X = list(X) if hasattr(X, "__next__") else X
-        if sample_ids is None:
-            sample_ids = next((params[n] for n in _id_names(model, params)), None)
-        per_row = {k: f"parameter {k}" for k, v in params.items() if is_per_row(v, X)}
-        columns = {column: params[name] for name, column in per_row.items()}
-        check_aligned(X, **params)
-        rows = Rows({"X": X, "y": y, **columns}, sample_ids)
-        constants = {k: copy.deepcopy(v) for k, v in params.items() if k not in per_row}
+        # A validation set may happen to be as long as X.
+        per_row = {
+            name: _COLUMN + name
+            for name, value in params.items()
+            if is_per_row(value, X) and not _VALIDATION.search(name.rpartition("__")[2])
+        }
+        constants = {k: own_copy(v) for k, v in params.items() if k not in per_row}
         config = {name: get_config()[name] for name in _CONFIG}
-        return cls(per_row, constants, *find_copies(constants, X, y), config), rows
+        return cls(
+            per_row, constants, *find_copies(constants, X, y), config, _num_samples(X)
+        )
+
+    def columns(
+        self, model: Any, X: Any, y: Any, params: dict[str, Any], reset: bool
+    ) -> dict[str, Any]:
+        """Return what a store keeps of some rows, with any ids among the parameters."""
+        columns = {"X": X, "y": y}
+        for name, value in params.items():
+            if reset and name in self.constants:
+                continue
+            if name in self.constants or not is_per_row(value, X):
+                raise ValueError(
+                    f"{name} must have an entry for each of the new rows. The other fit "
+                    "parameters stay as they were in fit."
+                )
+            columns[self.per_row.get(name, _COLUMN + name)] = value
+        columns[IDS] = next((params[n] for n in _id_names(model, params)), None)
+        return columns
+
+    def after(self, rows: RowStore) -> FitCall:
+        """Return the call after a change, which may bring the first sample weights."""
+        known = {*self.per_row.values()}
+        new = {
+            c.removeprefix(_COLUMN): c
+            for c in rows.names()
+            if c.startswith(_COLUMN) and c not in known
+        }
+        call = self._replace(per_row=self.per_row | new)
+        return call.on(rows.positions()) if self.copies else call
 
     @classmethod
     def of_format_1(
-        cls, per_row: dict[str, str], constants: Any, config: Any, rows: Rows
+        cls, per_row: dict[str, str], constants: Any, config: Any, rows: RowStore
     ) -> FitCall:
         """Complete what format 1 saved, which did not know of copies."""
         positions = rows.positions()
@@ -67,7 +98,14 @@ class FitCall(NamedTuple):
             entry["positions"] = np.append(positions, -1)[entry["positions"]]
             if rows.n_retained < rows.n_total:  # their copies can no longer be found
                 unclear.append(entry["path"][0])
-        return cls(per_row, constants, copies, list(dict.fromkeys(unclear)), config)
+        return cls(
+            per_row,
+            constants,
+            copies,
+            list(dict.fromkeys(unclear)),
+            config,
+            rows.n_total,
+        )
 
     def on(self, positions: np.ndarray) -> FitCall:
         """Return the call without its copies of any rows but these."""
@@ -75,7 +113,7 @@ class FitCall(NamedTuple):
         return self._replace(constants=constants, copies=copies)
 
     def arguments(
-        self, rows: Rows, positions: np.ndarray
+        self, rows: RowStore, positions: np.ndarray
     ) -> tuple[Any, Any, dict[str, Any]]:
         """Return X, y and the fit parameters for some rows, as copies."""
         params = {k: rows.take(column, positions) for k, column in self.per_row.items()}
@@ -84,16 +122,18 @@ class FitCall(NamedTuple):
 
     def settings(self) -> Any:
         """Restore the global settings that the fit ran under."""
-        return config_context(**self.config)
+        present = get_config()
+        is_same = all(present[name] == value for name, value in self.config.items())
+        return nullcontext() if is_same else config_context(**self.config)
 
 
 @contextmanager
-def splits_following(model: Any, positions: np.ndarray, n_total: int) -> Iterator[None]:
+def splits_following(model: Any, positions: np.ndarray, n_rows: int) -> Iterator[None]:
     """Make a clone's fixed splits fit the rows at some positions, for a while."""
 
     def change(owner: Any, key: str, value: Any) -> Any:
         is_split = is_fixed_split(key, value)
-        return following(value, positions, n_total) if is_split else value
+        return following(value, positions, n_rows) if is_split else value
 
     with overridden(model, change):
         yield

@@ -17,16 +17,16 @@ from .._nested import (
     Categories,
     chosen,
     contents,
+    is_certified,
     is_container,
     is_estimator,
     is_placeholder,
     is_sampler,
-    is_unlearner,
     library_of,
     parts,
 )
 from .._nested._recoder import is_categorical
-from .._rows import Rows
+from .._rows import RowStore
 from .._rows._frames import is_frame
 
 # These match categories by value, whatever their codes.
@@ -54,7 +54,7 @@ def _fate(part: Any, name: Any, place: int | None) -> _Fate:
     part = chosen(part)
     if is_placeholder(part) or is_sampler(part):
         return _Fate.CONSUMED if part == "drop" else _Fate.PASSED_ON
-    if is_unlearner(part) and "history_" in vars(part):
+    if is_certified(part):
         return _Fate.CONSUMED  # it has a recoder of its own
     if isinstance(part, Pipeline):
         for _, step in part.steps:
@@ -91,7 +91,7 @@ def _receivers(part: Any, name: Any, place: int | None) -> list[Any]:
     return list(filter(is_estimator, found))
 
 
-def categories_for(model: Any, rows: Rows, positions: np.ndarray) -> Categories:
+def categories_for(model: Any, rows: RowStore, positions: np.ndarray) -> Categories:
     """Return the recoding that a model needs, which was fitted on these rows."""
     read = [
         place

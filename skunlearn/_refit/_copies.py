@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from copy import deepcopy
 from typing import Any
 
 import numpy as np
 
 from .._compat import _num_samples
-from .._rows._store import own
+from .._rows._frames import is_frame
+from .._rows._memory import own
 from ._tables import RowIndex, as_table
 
 # A longer list is taken for a table, and not for a list of tables.
@@ -37,6 +39,19 @@ def _arrays(value: Any, path: tuple[Any, ...]) -> Iterator[tuple[tuple[Any, ...]
         return
     for key, member in members:
         yield from _arrays(member, (*path, key))
+
+
+def own_copy(value: Any) -> Any:
+    """Copy a parameter. A frame cut from another must not keep its labels or categories."""
+    if is_frame(value):
+        return own(value).take(np.arange(len(value)))
+    if type(value) is dict:
+        return {key: own_copy(member) for key, member in value.items()}
+    return (
+        type(value)(map(own_copy, value))
+        if type(value) in (list, tuple)
+        else deepcopy(value)
+    )
 
 
 def find_copies(params: dict[str, Any], X: Any, y: Any) -> tuple[Copies, list[str]]:

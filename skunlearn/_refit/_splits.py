@@ -35,25 +35,32 @@ def is_fixed_split(key: str, value: Any) -> bool:
     return key.rpartition("__")[2] == "cv" and _is_list_of_folds(folds)
 
 
-def following(split: Any, positions: np.ndarray, n_total: int) -> Any:
-    """Return a fixed split of all the rows as a split of those at some positions."""
-    if len(positions) == n_total:
+def following(split: Any, positions: np.ndarray, n_rows: int) -> Any:
+    """Return a fixed split of the first rows as a split of those at some positions.
+
+    A row that came later is in no fold, and so is always trained on.
+    """
+    old = positions[positions < n_rows]
+    later = np.arange(len(old), len(positions))
+    if len(old) == n_rows and not len(later):
         return split
     if isinstance(split, PredefinedSplit):
-        if len(split.test_fold) != n_total:  # it splits some other rows
+        if len(split.test_fold) != n_rows:  # it splits some other rows
             return split
         moved = shallow_copy(split)
-        PredefinedSplit.__init__(moved, split.test_fold[positions])
+        PredefinedSplit.__init__(
+            moved, np.r_[split.test_fold[old], np.full(len(later), -1)]
+        )
         return _with_a_fold(moved, moved.get_n_splits())
-    places = np.full(n_total, -1)
-    places[positions] = np.arange(len(positions))
+    places = np.full(n_rows, -1)
+    places[old] = np.arange(len(old))
     folds = []
     for fold in getattr(split, "cv", split):
         train, test = (
             places[np.asarray(side)] if len(side) else places[:0] for side in fold
         )
-        if (train >= 0).any() and (test >= 0).any():
-            folds.append((train[train >= 0], test[test >= 0]))
+        train, test = np.r_[train[train >= 0], later], test[test >= 0]
+        folds += [(train, test)] * bool(len(train) and len(test))
     return _with_a_fold(folds, len(folds))
 
 

@@ -1,18 +1,27 @@
-"""The rows that an estimator owns, and the requests that delete them."""
+"""The rows that an estimator owns, and the changes that are made to them."""
 
-from ._ids import check_sample_ids
-from ._labels import encode_labels, narrow
-from ._request import Request, check_aligned, is_per_row
-from ._store import Rows, Tally, restore
+from ._arguments import check_aligned, first_few, is_per_row
+from ._columns import narrow
+from ._ids import parse_ids
+from ._labels import Labels
+from ._opening import Keeps, kept, open_rows, restore
+from ._protocol import NO_ROWS, Batch, Remote, Request, Rows, RowStore
 
 __all__ = [
+    "NO_ROWS",
+    "Batch",
+    "Keeps",
+    "Labels",
+    "Remote",
     "Request",
+    "RowStore",
     "Rows",
-    "Tally",
     "check_aligned",
-    "check_sample_ids",
-    "encode_labels",
+    "first_few",
     "is_per_row",
+    "kept",
     "narrow",
+    "open_rows",
+    "parse_ids",
     "restore",
 ]

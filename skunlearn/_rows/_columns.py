@@ -7,16 +7,16 @@ deleted rows out, and loading spreads the rest into new, writable arrays.
 from __future__ import annotations
 
 import copy
+import math
+from collections.abc import Iterator
 from typing import Any, Protocol
 
 import numpy as np
 from scipy import sparse
 
-from ._labels import narrow
-
 
 class Column(Protocol):
-    """What :class:`Rows` asks of each kind of data."""
+    """What a store asks of each kind of data."""
 
     def take(self, positions: np.ndarray) -> Any:
         """Copy some rows, into the kind of container in which they came."""
@@ -24,8 +24,31 @@ class Column(Protocol):
     def erase(self, positions: np.ndarray) -> None:
         """Overwrite some rows. Doing so twice is harmless."""
 
+    def extended(self, values: Any, alive: np.ndarray) -> Column:
+        """Return a column with more rows, after the positions that ``alive`` covers.
+
+        It may share memory with this one, whose own positions it does not change.
+        """
+
+    def types(self) -> Any:
+        """Return something that is equal for columns whose values have one type."""
+
     def saved(self, positions: np.ndarray) -> dict[str, Any]:
         """Copy some rows into plain data that tells nothing of the others."""
+
+
+def narrow(values: np.ndarray) -> np.ndarray:
+    """Shrink a string array to its longest value: the width may be a deleted one's."""
+    if values.dtype.kind not in "SU":
+        return values
+    width = int(np.char.str_len(values).max(initial=1))
+    # Always with a new dtype, since a pickle would show whether the old one had served.
+    return values.astype(f"{values.dtype.kind}{width}")
+
+
+def _room_for(n_rows: int, like: np.ndarray, share: int = 32) -> np.ndarray:
+    """Return zeros for some rows and a share more, so that adding seldom copies."""
+    return np.zeros((n_rows + n_rows // share + 8, *like.shape[1:]), like.dtype)
 
 
 _IMMUTABLE = {str, int, float, bool, type(None)}
@@ -50,9 +73,12 @@ def _copy_objects(values: Any) -> np.ndarray:
 class ArrayColumn:
     """A NumPy array of any type and shape, or a list."""
 
-    def __init__(self, values: np.ndarray, is_list: bool = False) -> None:
+    def __init__(
+        self, values: np.ndarray, is_list: bool = False, room: Any = None
+    ) -> None:
         self.values = values
         self.is_list = is_list
+        self._room = values if room is None else room  # it begins with the values
 
     @classmethod
     def of(cls, values: Any) -> ArrayColumn:
@@ -61,7 +87,43 @@ class ArrayColumn:
         array = np.asarray(values)
         if array.dtype == object:
             return cls(_copy_objects(array.ravel()).reshape(array.shape))
-        return cls(np.array(array, order="C"))
+        room = _room_for(len(array), array)
+        room[: len(array)] = array
+        return cls(room[: len(array)], room=room)
+
+    def extended(self, values: Any, alive: np.ndarray) -> ArrayColumn:
+        new = self._like(values.toarray() if sparse.issparse(values) else values)
+        start, stop, room = len(alive), len(alive) + len(new), self._room
+        dtype = np.result_type(room.dtype, new.dtype)
+        if stop > len(room) or dtype != room.dtype:
+            room = _room_for(stop, self.values[:0].astype(dtype), share=4)
+            room[:start] = self.values[:start]
+        room[start:stop] = new
+        return ArrayColumn(room[:stop], self.is_list, room)
+
+    def _like(self, values: Any) -> np.ndarray:
+        """Convert new rows to the form of these, or say how they differ."""
+        if self.is_list:
+            is_list = isinstance(values, list | tuple)
+            return _copy_objects(values if is_list else np.asarray(values).tolist())
+        new = np.asarray(values, dtype=object if self.values.dtype == object else None)
+        shape, kind = self.values.shape[1:], self.values.dtype.kind
+        if new.shape[1:] != shape and (new.size != len(new) or math.prod(shape) != 1):
+            raise ValueError(f"a row has shape {new.shape[1:]}, and not {shape}.")
+        if kind == "O":
+            new = _copy_objects(new.ravel())
+        elif new.dtype == object:
+            new = np.array(new.tolist())
+        if new.dtype.kind != kind and not {new.dtype.kind, kind} <= set("biuf"):
+            raise ValueError(f"they hold {new.dtype}, and not {self.values.dtype}.")
+        return new.reshape(-1, *shape)
+
+    def types(self) -> Any:
+        return (
+            self.values.dtype.kind
+            if self.values.dtype.kind in "SU"
+            else self.values.dtype
+        )
 
     def take(self, positions: np.ndarray) -> Any:
         rows = narrow(self.values[positions])
@@ -81,18 +143,26 @@ class ArrayColumn:
     @classmethod
     def restore(cls, saved: dict[str, Any], alive: np.ndarray) -> ArrayColumn:
         retained = saved["values"]
-        values = np.zeros((len(alive), *retained.shape[1:]), retained.dtype)
-        values[alive] = retained
-        return cls(values, is_list=saved["type"] == "list")
+        room = _room_for(len(alive), retained)
+        room[: len(alive)][alive] = retained
+        return cls(room[: len(alive)], saved["type"] == "list", room)
 
 
 class SparseColumn:
     """A sparse matrix, as CSR."""
 
-    def __init__(self, values: Any) -> None:
+    def __init__(self, values: Any, parts: Any = None) -> None:
         # Also marks it canonical, so that SciPy never rearranges erased entries.
         values.sum_duplicates()
         self.values = values
+        # Its three arrays, with their room to grow unless SciPy has copied them.
+        arrays = values.data, values.indices, values.indptr
+        self._parts = [
+            part
+            if part and np.may_share_memory(part.values, array)
+            else ArrayColumn(array)
+            for part, array in zip(parts or [None] * 3, arrays, strict=True)
+        ]
 
     @classmethod
     def of(cls, values: Any) -> SparseColumn:
@@ -101,12 +171,47 @@ class SparseColumn:
     def take(self, positions: np.ndarray) -> Any:
         return self.values[positions]
 
+    def _entries(self, positions: np.ndarray) -> Iterator[slice]:
+        indptr = self.values.indptr
+        return map(slice, indptr[positions].tolist(), indptr[positions + 1].tolist())
+
+    def total(self, positions: np.ndarray) -> np.ndarray:
+        """Add up some rows of integers, without the cost of making a matrix."""
+        total = np.zeros(self.values.shape[1], dtype=np.int64)
+        for entries in self._entries(positions):
+            total[self.values.indices[entries]] += self.values.data[entries]
+        return total
+
     def erase(self, positions: np.ndarray) -> None:
-        matrix = self.values
-        ends = matrix.indptr[positions + 1]
-        for start, end in zip(matrix.indptr[positions], ends, strict=True):
-            matrix.data[start:end] = 0
-            matrix.indices[start:end] = 0
+        for entries in self._entries(positions):
+            self.values.data[entries] = self.values.indices[entries] = 0
+
+    def extended(self, values: Any, alive: np.ndarray) -> SparseColumn:
+        old, new = self.values, sparse.csr_matrix(values, copy=True)
+        if new.shape[1] != old.shape[1]:
+            raise ValueError(f"they have {new.shape[1]} columns, not {old.shape[1]}.")
+        new.sum_duplicates()
+        n_rows, n_entries = len(alive), int(old.indptr[len(alive)])
+        wide = n_entries + new.nnz >= 2**31
+        kind = np.int64 if wide else old.indices.dtype
+        tails = (
+            new.data,
+            new.indices.astype(kind),
+            new.indptr[1:].astype(kind) + n_entries,
+        )
+        parts = [
+            part.extended(tail, np.broadcast_to(True, length))
+            for part, tail, length in zip(
+                self._parts, tails, (n_entries, n_entries, n_rows + 1), strict=True
+            )
+        ]
+        shape = (n_rows + new.shape[0], old.shape[1])
+        matrix = type(old)(tuple(part.values for part in parts), shape=shape)
+        matrix.has_canonical_format = True  # erased rows must not be sorted or summed
+        return SparseColumn(matrix, parts)
+
+    def types(self) -> Any:
+        return self.values.dtype
 
     def saved(self, positions: np.ndarray) -> dict[str, Any]:
         rows = self.take(positions)

@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._compat import _num_samples
+from ._arguments import is_instance, is_pandas, out_of_order
 from ._index_hash import IndexHash
-from ._request import is_instance, is_pandas, out_of_order
 
 _FAN_IN = 8
 
@@ -173,6 +173,11 @@ def paired_ids(X: Any, sample_ids: Any) -> Any:
         return sample_ids
     _check_order(X, sample_ids=sample_ids)
     return None
+
+
+def row_shape(values: Any) -> tuple[int, ...]:
+    """Return the shape of one row of any table or column, without computing it."""
+    return values._meta.shape[1:] if _is_frame(values) else np.shape(values)[1:]
 
 
 def blank_like(X: Any) -> Any:

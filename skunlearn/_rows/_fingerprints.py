@@ -13,10 +13,6 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from ._ids import Ids
-from ._request import first_few
-from ._store import Rows
-
 FINGERPRINT = "fingerprint"
 
 _ODD = np.uint64(0x9E3779B97F4A7C15)
@@ -76,57 +72,3 @@ def fingerprints(X: Any, y: np.ndarray, weight: np.ndarray | None) -> np.ndarray
     y = y if y.dtype.kind in "biuf" else _as_numbers(y)
     rest = np.column_stack([np.ones(len(y)) if weight is None else weight, y])
     return _of_numbers(rest, 1) + _of_numbers(X, 1 + rest.shape[1])
-
-
-def fingerprinted(rows: Rows) -> Rows:
-    """Return a store that has only the fingerprints and the ids of a new one."""
-    marks = rows.storage(FINGERPRINT)
-    if marks is None:
-        marks = fingerprints(*map(rows.storage, ("X", "y", "sample_weight")))
-    return Rows({FINGERPRINT: marks})._but(_ids=rows._ids, _origin=rows._origin)
-
-
-def appended(rows: Rows, arriving: Rows) -> Rows:
-    """Return a store of fingerprints with more rows, which take the next positions."""
-    ids, new = rows._ids, arriving._ids
-    if (ids is None) != (new is None):
-        raise ValueError("Give sample_ids with every batch of rows, or with none.")
-    if ids is not None and new is not None:
-        if new.are_strings != ids.are_strings:
-            kind = "strings" if ids.are_strings else "integers"
-            raise ValueError(
-                f"sample_ids are of the wrong type: the earlier ones are {kind}, but "
-                f"got {first_few(new.values)}."
-            )
-        ids = Ids(np.concatenate([ids.values, new.values]), ids.are_strings)
-    joined = np.concatenate([rows.storage(FINGERPRINT), arriving.storage(FINGERPRINT)])
-    return rows.with_column(FINGERPRINT, joined)._but(
-        n_total=len(joined),
-        n_retained=rows.n_retained + arriving.n_total,
-        _alive=np.concatenate([rows.mask(), arriving.mask()]),
-        _ids=ids,
-        # No one table had all these rows, so there is no order to check a mask by.
-        _origin=rows._origin.scrubbed(),
-    )
-
-
-def match(
-    rows: Rows, positions: np.ndarray, given: np.ndarray, skip_others: bool
-) -> np.ndarray:
-    """Find, for each position, the place of its row among some given in any order."""
-    wanted = rows.storage(FINGERPRINT)[positions]
-    order = np.argsort(given)
-    places = order.take(np.searchsorted(given, wanted, sorter=order), mode="clip")
-    if (is_missing := given[places] != wanted).any():
-        raise ValueError(
-            "No row given matches the fingerprint of the rows at positions "
-            f"{first_few(positions[is_missing])}. Pass X, y and sample_weight with "
-            "exactly the values that were fitted. The model is unchanged."
-        )
-    if not skip_others and (is_other := ~np.isin(given, wanted)).any():
-        raise ValueError(
-            f"Rows {first_few(np.flatnonzero(is_other))} of X match the fingerprint of "
-            "no row that the request names, so they would not be deleted. Pass "
-            "errors='ignore' to skip them."
-        )
-    return places

@@ -1,173 +1,20 @@
 """pandas and polars data, held as NumPy columns so that one row can be overwritten.
 
-A pandas index is erased like a column, since it often holds ids. A categorical type is
-rebuilt from the rows that are taken, since its list would outlive their holders.
+A pandas index is erased like a column, since it often holds ids.
 """
 
 from __future__ import annotations
 
 import copy
-from collections.abc import Iterable
-from contextlib import suppress
-from numbers import Real
+from importlib import import_module
 from typing import Any
 
 import numpy as np
 
+from ._arguments import first_few, is_instance
 from ._columns import ArrayColumn
-from ._request import is_instance
-
-_PLAIN_POLARS_TYPES = ("Float32", "Float64", "Int32", "Int64", "Boolean")
-
-
-class _Field:
-    """One column: its values, and what it takes to give them their type back."""
-
-    def __init__(
-        self, name: Any, dtype: Any, values: ArrayColumn, ranks: ArrayColumn | None
-    ) -> None:
-        self.name = name
-        self.dtype = dtype  # None if NumPy's own type says it all
-        self.values = values
-        self.ranks = ranks  # each row's place among the categories, or -1
-
-    def categories(self, positions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Return the categories that these rows hold, in order, and their codes."""
-        assert self.ranks is not None
-        ranks, first, codes = np.unique(
-            self.ranks.values[positions], return_index=True, return_inverse=True
-        )
-        held = self.values.values[positions[first[ranks >= 0]]]
-        return held, codes - int((ranks < 0).any())
-
-
-def _objects(values: Iterable[Any]) -> ArrayColumn:
-    return ArrayColumn(ArrayColumn.of(list(values)).values)
-
-
-def _pandas_type_name(dtype: Any) -> Any:
-    """Return a name for the type, which any version of pandas can read, or else it."""
-    import pandas as pd
-
-    storage = getattr(dtype, "storage", None)
-    for name in (str(dtype), f"string[{storage}]", "utf8[pyarrow]"):
-        with suppress(TypeError, NotImplementedError, ImportError, NameError):
-            if pd.api.types.pandas_dtype(name) == dtype:
-                return name
-    return dtype
-
-
-def _from_pandas(series: Any) -> _Field:
-    import pandas as pd
-
-    name, dtype = series.name, series.dtype
-    if isinstance(dtype, np.dtype):
-        values = series.to_numpy()
-        return _Field(name, None, ArrayColumn.of(values), None)
-    if isinstance(dtype, pd.DatetimeTZDtype):
-        utc = series.dt.tz_convert(None).to_numpy()
-        return _Field(name, _pandas_type_name(dtype), ArrayColumn.of(utc), None)
-    if not isinstance(dtype, pd.CategoricalDtype):
-        return _Field(name, _pandas_type_name(dtype), _pandas_objects(series), None)
-    codes, categories = series.cat.codes.to_numpy(), dtype.categories
-    if isinstance(categories.dtype, np.dtype) and categories.dtype.kind != "O":
-        blank = np.zeros(1, categories.dtype)  # for the code -1
-        column = ArrayColumn(np.append(categories.to_numpy(), blank)[codes])
-    else:
-        column = _pandas_objects(series)
-    if dtype.ordered:
-        return _Field(name, "ordered", column, ArrayColumn.of(codes))
-    # Their order may be that in which they first appeared, and so tell of a row.
-    keys = list(map(_sort_key, categories))
-    ranks = np.argsort(sorted(range(len(keys)), key=keys.__getitem__))
-    ranks = np.append(ranks, -1).astype(codes.dtype)
-    return _Field(name, "unordered", column, ArrayColumn(ranks[codes]))
-
-
-def _sort_key(category: Any) -> tuple[Any, ...]:
-    """Order any two categories, whatever others there are."""
-    if isinstance(category, Real):
-        return "", category
-    if hasattr(category, "left") and hasattr(category, "closed"):  # an interval
-        return "Interval", category
-    return (
-        ("str", category)
-        if isinstance(category, str)
-        else (type(category).__name__, str(category))
-    )
-
-
-def _pandas_objects(series: Any) -> ArrayColumn:
-    values = series.astype(object).to_numpy(copy=True)
-    values[series.isna().to_numpy()] = None
-    return _objects(values)
-
-
-def _to_pandas(field: _Field, positions: np.ndarray) -> Any:
-    import pandas as pd
-
-    if field.ranks is not None:
-        held, codes = field.categories(positions)
-        categories = held.tolist() if held.dtype == object else held
-        values = pd.Categorical.from_codes(codes, categories, field.dtype == "ordered")
-        return pd.Series(values, name=field.name)
-    values = field.values.take(positions)
-    if field.dtype is not None and values.dtype.kind == "M":
-        utc = pd.Series(values, name=field.name).dt.tz_localize("UTC")
-        return utc.astype(field.dtype)
-    dtype = values.dtype if field.dtype is None else field.dtype
-    return pd.Series(values, name=field.name, dtype=dtype)
-
-
-def _from_polars(series: Any) -> _Field:
-    import polars as pl
-
-    dtype, ranks = series.dtype, None
-    if str(dtype) in _PLAIN_POLARS_TYPES and not series.null_count():
-        return _Field(series.name, None, ArrayColumn.of(series.to_numpy()), None)
-    if dtype.is_temporal():  # as integers, since Python's types have no nanoseconds
-        series = series.to_physical()
-    if isinstance(dtype, pl.Enum):
-        ranks = ArrayColumn.of(series.to_physical().cast(int).fill_null(-1).to_numpy())
-        dtype = "ordered"
-    elif isinstance(dtype, pl.Categorical) or hasattr(pl, str(dtype)):
-        dtype = str(dtype.base_type())
-    elif "Enum(categories=" in str(dtype):
-        raise ValueError(
-            f"Column {series.name!r} has an Enum inside a nested type, whose list of "
-            "categories would outlive their holders. Cast it to String or Categorical."
-        )
-    return _Field(series.name, dtype, _objects(series.to_list()), ranks)
-
-
-def _to_polars(field: _Field, positions: np.ndarray) -> Any:
-    import polars as pl
-
-    values, dtype = field.values.take(positions), field.dtype
-    if dtype is None:
-        return pl.Series(field.name, values)
-    if field.ranks is not None:
-        dtype = pl.Enum(field.categories(positions)[0].tolist())
-    elif isinstance(dtype, str):
-        dtype = getattr(pl, dtype)
-    if dtype.is_temporal():
-        return pl.Series(field.name, values.tolist(), dtype=pl.Int64).cast(dtype)
-    return pl.Series(field.name, values.tolist(), dtype=dtype)
-
-
-def _saved(field: _Field, positions: np.ndarray, library: str) -> dict[str, Any]:
-    if library == "polars" and str(field.dtype) in _PLAIN_POLARS_TYPES:
-        # It is held as objects because of a null, which may have been a deleted row's.
-        field = _from_polars(_to_polars(field, positions))
-        positions = np.arange(len(positions))
-    return {
-        "name": field.name,
-        "dtype": field.dtype,
-        "values": field.values.saved(positions),
-        # Ranked anew, since a gap would show where a category stood.
-        "ranks": field.ranks
-        and {"type": "array", "values": field.categories(positions)[1]},
-    }
+from ._fields import Field, from_pandas, from_polars, saved_field, to_pandas, to_polars
+from ._joining import PandasSeries, PolarsSeries, joined
 
 
 def is_frame(values: Any) -> bool:
@@ -185,7 +32,7 @@ class FrameColumn:
         self,
         library: str,
         is_series: bool,
-        fields: list[_Field],
+        fields: list[Field],
         n_levels: int = 0,
         metadata: dict[str, Any] | None = None,
     ) -> None:
@@ -198,20 +45,20 @@ class FrameColumn:
     @classmethod
     def of(cls, frame: Any) -> FrameColumn:
         is_series = len(frame.shape) == 1
-        if is_instance(frame, "pandas", "DataFrame", "Series"):
-            columns = [frame] if is_series else [column for _, column in frame.items()]
-            levels = map(frame.index.get_level_values, range(frame.index.nlevels))
-            columns = [level.to_series() for level in levels] + columns
-            fields = list(map(_from_pandas, columns))
-            metadata = {"attrs": copy.deepcopy(frame.attrs)}
-            if not is_series:
-                metadata["names"] = list(frame.columns.names)
-            return cls("pandas", is_series, fields, frame.index.nlevels, metadata)
-        columns = [frame] if is_series else frame.get_columns()
-        return cls("polars", is_series, list(map(_from_polars, columns)))
+        if not is_instance(frame, "pandas", "DataFrame", "Series"):
+            return cls(
+                "polars",
+                is_series,
+                list(map(from_polars, PolarsSeries.series_of(frame))),
+            )
+        metadata = {"attrs": copy.deepcopy(frame.attrs)}
+        if not is_series:
+            metadata["names"] = list(frame.columns.names)
+        fields = list(map(from_pandas, PandasSeries.series_of(frame)))
+        return cls("pandas", is_series, fields, frame.index.nlevels, metadata)
 
     def take(self, positions: np.ndarray) -> Any:
-        convert = _to_pandas if self.library == "pandas" else _to_polars
+        convert = to_pandas if self.library == "pandas" else to_polars
         columns = [convert(field, positions) for field in self.fields]
         if self.library == "polars":
             import polars as pl
@@ -238,6 +85,50 @@ class FrameColumn:
                 frame.columns = pd.Index(labels, name=names[0], tupleize_cols=False)
         return frame
 
+    def extended(self, values: Any, alive: np.ndarray) -> FrameColumn:
+        kind = PandasSeries if self.library == "pandas" else PolarsSeries
+        new = kind.series_of(self._like(values))
+        if len(new) != len(self.fields):
+            raise ValueError("their index has another number of levels.")
+        fields = [
+            joined(field, series, alive, kind, is_index=place < self.n_levels)
+            for place, (field, series) in enumerate(zip(self.fields, new, strict=True))
+        ]
+        return FrameColumn(
+            self.library, self.is_series, fields, self.n_levels, self.metadata
+        )
+
+    def _like(self, values: Any) -> Any:
+        """Convert new rows to a frame with these columns, or say how they differ."""
+        names = [field.name for field in self.fields[self.n_levels :]]
+        library = import_module(self.library)
+        if not is_instance(values, self.library, "DataFrame", "Series"):
+            if is_frame(values) and not self.is_series:
+                raise ValueError(f"they must be a {self.library} frame, as in fit.")
+            array = (
+                values.toarray()
+                if hasattr(values, "toarray")
+                else np.asarray(values, None if hasattr(values, "shape") else object)
+            )
+            array = array.reshape(len(array), -1)
+            if array.shape[1] != len(names):
+                raise ValueError(
+                    f"they have {array.shape[1]} columns, not {len(names)}."
+                )
+            columns = {str(i): column.tolist() for i, column in enumerate(array.T)}
+            values = library.DataFrame(columns)
+            values.columns = names if not self.is_series else values.columns
+        given = list(values.columns) if len(values.shape) > 1 else [values.name]
+        if len(given) != len(names) or (given != names and not self.is_series):
+            raise ValueError(
+                f"their columns are {first_few(given)}, and must be {first_few(names)}, "
+                "in that order."
+            )
+        return values
+
+    def types(self) -> Any:
+        return [(f.dtype, f.values.types()) for f in self.fields[self.n_levels :]]
+
     def erase(self, positions: np.ndarray) -> None:
         for field in self.fields:
             field.values.erase(positions)
@@ -248,7 +139,9 @@ class FrameColumn:
         return {
             "type": self.library,
             "is_series": self.is_series,
-            "fields": [_saved(field, positions, self.library) for field in self.fields],
+            "fields": [
+                saved_field(field, positions, self.library) for field in self.fields
+            ],
             "n_levels": self.n_levels,
             "metadata": self.metadata,
         }
@@ -256,7 +149,7 @@ class FrameColumn:
     @classmethod
     def restore(cls, saved: dict[str, Any], alive: np.ndarray) -> FrameColumn:
         fields = [
-            _Field(
+            Field(
                 field["name"],
                 field["dtype"],
                 ArrayColumn.restore(field["values"], alive),

@@ -8,7 +8,8 @@ from uuid import UUID
 import numpy as np
 
 from ..exceptions import warn_caller
-from ._request import as_integers, as_vector, check_present, first_few
+from ._arguments import as_integers, as_vector, check_present, first_few
+from ._columns import ArrayColumn
 from ._spelling import loosely
 
 _SEPARATOR = b"\xff"  # never part of UTF-8
@@ -76,38 +77,74 @@ class Lookup(NamedTuple):
         )
 
 
+class _Table(NamedTuple):
+    n_bits: int
+    #: The positions by bucket, and where each bucket begins among them.
+    order: np.ndarray
+    starts: np.ndarray
+    #: For a bucket, the positions of rows that have arrived since.
+    later: dict[int, set[int]]
+
+
 class Ids:
     """One id for each row, in a hash table whose buckets hold only positions.
 
     Strings are hashed loosely, so that a near miss lands by the id that was meant.
     """
 
-    def __init__(self, values: np.ndarray, are_strings: bool) -> None:
-        self.values = values
+    def __init__(self, column: ArrayColumn, are_strings: bool) -> None:
+        self._column = column
+        self.values = column.values
         self.are_strings = are_strings
-        self._table: tuple[np.ndarray, np.ndarray] | None = None
+        self._table: _Table | None = None
 
     @classmethod
-    def of(cls, sample_ids: Any, n_rows: int) -> Ids:
+    def of(cls, sample_ids: Any, n_rows: int, with_table: bool) -> Ids:
         values = check_sample_ids(sample_ids, n_rows)
-        ids = cls(values, isinstance(values[0], str))
-        ids._lookup_table()  # now, so that the first request does not pay for it
+        ids = cls(ArrayColumn(values), isinstance(values[0], str))
+        if with_table:
+            ids._lookup_table()  # now, so that the first request does not pay for it
         return ids
 
-    def _buckets(self, values: np.ndarray) -> np.ndarray:
+    def extended(self, sample_ids: Any, n_rows: int, alive: np.ndarray) -> Ids:
+        """Return these ids and more. The table is built anew only now and then."""
+        new = check_sample_ids(sample_ids, n_rows)
+        self._check_type(new, "sample_ids")
+        column = self._column
+        if new.dtype == object != self.values.dtype:  # integers that int64 cannot hold
+            column = ArrayColumn(self.values.astype(object))
+        ids, table = Ids(column.extended(new, alive), self.are_strings), self._table
+        if table is not None and len(ids.values) <= 2 * len(table.order):
+            # A change that fails leaves entries here, so lookups check what they find.
+            buckets = self._buckets(new, table.n_bits).tolist()
+            for position, bucket in enumerate(buckets, len(alive)):
+                table.later.setdefault(bucket, set()).add(position)
+            ids._table = table
+        return ids
+
+    def _check_type(self, given: np.ndarray, name: str) -> None:
+        if isinstance(given[0], str) != self.are_strings:
+            kind = "strings" if self.are_strings else "integers"
+            raise ValueError(
+                f"{name} are of the wrong type: the sample_ids given to fit are {kind}, "
+                f"but got {first_few(given)}."
+            )
+
+    def _buckets(self, values: np.ndarray, n_bits: int) -> np.ndarray:
         if self.are_strings:
             hashes = (hash(loosely(value or "")) for value in values)
             values = np.fromiter(hashes, np.int64, len(values))
         elif values.dtype == object:
             values = np.array([value % 2**64 for value in values], dtype=np.uint64)
         mixed = values.view(np.uint64) * np.uint64(_MIXER)
-        return (mixed >> np.uint64(64 - len(self.values).bit_length())).view(np.int64)
+        return (mixed >> np.uint64(64 - n_bits)).view(np.int64)
 
-    def _lookup_table(self) -> tuple[np.ndarray, np.ndarray]:
+    def _lookup_table(self) -> _Table:
         if self._table is None:
-            buckets = self._buckets(self.values)
-            sizes = np.bincount(buckets, minlength=1 << len(buckets).bit_length())
-            self._table = np.argsort(buckets), np.concatenate([[0], sizes.cumsum()])
+            n_bits = len(self.values).bit_length()
+            buckets = self._buckets(self.values, n_bits)
+            starts = np.r_[0, np.bincount(buckets, minlength=1 << n_bits).cumsum()]
+            self._table = _Table(n_bits, np.argsort(buckets), starts, {})
         return self._table
 
     def look_up(self, ids: Any, alive: np.ndarray) -> Lookup:
@@ -115,20 +152,21 @@ class Ids:
         wanted = parse_ids(ids, "ids")
         if not len(wanted):
             return Lookup(np.empty(0, dtype=np.int64), [], [], {})
-        if isinstance(wanted[0], str) != self.are_strings:
-            kind = "strings" if self.are_strings else "integers"
-            raise ValueError(
-                f"ids are of the wrong type: the sample_ids given to fit are {kind}, "
-                f"but got {first_few(wanted)}."
-            )
-        order, starts = self._lookup_table()
-        buckets = dict(zip(wanted.tolist(), self._buckets(wanted), strict=True))
+        self._check_type(wanted, "ids")
+        n_bits, order, starts, later = self._lookup_table()
+        buckets = dict(
+            zip(wanted.tolist(), self._buckets(wanted, n_bits).tolist(), strict=True)
+        )
         found: list[int] = []
         held: list[Any] = []
         unknown: list[Any] = []
         near_misses = {}
         for id_, bucket in buckets.items():
             rows = order[starts[bucket] : starts[bucket + 1]]
+            if bucket in later:
+                rows = np.array(
+                    [*rows, *(p for p in later[bucket] if p < len(alive))], np.int64
+                )
             rows = rows[alive[rows]]
             there = self.values[rows].tolist()
             mine = [row for row, it in zip(rows, there, strict=True) if it == id_]
@@ -166,7 +204,7 @@ class Ids:
 
     def scrubbed(self) -> Ids:
         """Drop the table, whose bucket sizes still count the deleted ids."""
-        return Ids(self.values, self.are_strings)
+        return Ids(self._column, self.are_strings)
 
     def saved(self, alive: np.ndarray) -> dict[str, Any]:
         values = self.values[alive]
@@ -191,4 +229,4 @@ class Ids:
                 texts if kind == "str" else list(map(int, texts)), dtype=object
             )
         values[alive] = retained
-        return cls(values, kind == "str")
+        return cls(ArrayColumn(values), kind == "str")

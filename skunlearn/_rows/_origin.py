@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..exceptions import warn_caller
+from ._arguments import column_name, is_dask_frame, is_pandas, parse_selection
 from ._index_hash import IndexHash
-from ._request import column_name, is_dask_frame, is_pandas, parse_selection
 
 _WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|[^\W_]+")
 _ID_WORDS = {"id", "ids"}
@@ -78,7 +78,7 @@ class Origin(NamedTuple):
         return {"had_index": self.had_index, "id_name": self.id_name}
 
     def positions(self, idx: Any, store: Any) -> np.ndarray:
-        """Parse ``idx`` for a ``Rows`` or a ``Tally``, and heed its labels and name."""
+        """Parse ``idx`` for a store, and heed its labels and name."""
         if (type(idx) is int or type(idx) is np.int64) and 0 <= idx < store.n_total:
             return np.array([idx], dtype=np.int64)
         idx = idx.compute() if is_dask_frame(idx) else idx
@@ -123,7 +123,9 @@ class Origin(NamedTuple):
             return
         spelt = "".join(words)
         says_id = words[-1] in _ID_WORDS and _POSITION_WORDS.isdisjoint(words)
-        if spelt == "".join(_words(self.id_name)) or (says_id and store.takes_ids):
+        if spelt == "".join(_words(self.id_name)) or (
+            says_id and (store.has_ids or store.accepts_ids)
+        ):
             if store.are_own_ids(positions):
                 return
             kind, advice = "ids", "Pass ids as ids=..."

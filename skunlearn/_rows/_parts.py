@@ -12,10 +12,10 @@ from scipy import sparse
 from sklearn.utils import assert_all_finite, check_array
 from sklearn.utils.multiclass import check_classification_targets
 
+from ._arguments import as_vector, check_aligned, is_pandas
 from ._fingerprints import fingerprints
 from ._index_hash import IndexHash
-from ._request import as_vector, check_aligned, is_pandas
-from ._sums import Chunk, slices
+from ._reader import Chunk, slices
 
 
 class Table(NamedTuple):
@@ -93,7 +93,7 @@ def survey(has_labels: bool, X: Any, y: Any, weight: Any, ids: Any) -> tuple[Any
             f"A part of X has {len(y)} rows, and that of sample_ids has {len(ids)}. "
             "Take both from the same Dask collection."
         )
-    labels = np.unique(y) if has_labels else y[:0].copy()
+    labels = np.unique(y, return_counts=True) if has_labels else None
     return fingerprints(X, y, weight), labels, ids, hashes
 
 

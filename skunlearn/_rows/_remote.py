@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from functools import cached_property, partial
 from itertools import pairwise
 from typing import Any, NamedTuple, TypeVar
@@ -17,14 +18,15 @@ import numpy as np
 
 from . import _dask, _parts
 from ._alignment import align
+from ._arguments import first_few, is_instance, warn_of_reordered_ids
+from ._columns import narrow
 from ._fingerprints import FINGERPRINT
 from ._index_hash import IndexHash
-from ._labels import narrow
+from ._memory import MemoryRows
 from ._origin import Origin
 from ._parts import Expectation, Stale
-from ._request import first_few, is_instance, warn_of_reordered_ids
-from ._store import _NO_ROWS, Rows
-from ._sums import _SAMPLE_SIZE, Chunk
+from ._protocol import NO_ROWS, Batch, Request, RowStore
+from ._reader import _SAMPLE_SIZE, Chunk, Reader
 
 T = TypeVar("T")
 
@@ -50,27 +52,32 @@ def _within(positions: np.ndarray, start: int, stop: int) -> np.ndarray:
     return positions[slice(*positions.searchsorted([start, stop]))]
 
 
-def _held_labels(n_labels: int, chunk: Chunk) -> np.ndarray:
-    return np.bincount(chunk.y, minlength=n_labels) > 0
+def _count_labels(n_labels: int, chunk: Chunk) -> np.ndarray:
+    return np.bincount(chunk.y, minlength=n_labels)
 
 
-class RemoteRows(Rows):
+class RemoteRows(MemoryRows):
     """A store whose only column is the fingerprints."""
 
-    n_features: int
-    #: The sorted labels of a classifier, into which the workers turn y into codes.
-    labels: np.ndarray | None
-    target_shape: tuple[int, ...]
-    has_weights: bool
+    kind = "remote"
+    assumptions = (
+        "The model refers to Dask data that it does not own. Deleting the rows at the "
+        "source, and from any Dask graph or worker that holds them, is the user's job.",
+    )
+    # What is saved of the source. The workers turn y into codes of the sorted labels.
+    _facts: dict[str, Any]
+    _counts: np.ndarray | None = None
+    _has_counted = True
     _source: list[tuple[Any, ...]] | None = None
     _layout: Layout | None = None
     _fetched: Chunk | None = None
 
     @classmethod
-    def of(
-        cls, X: Any, y: Any, sample_weight: Any, sample_ids: Any, has_labels: bool
-    ) -> RemoteRows:
+    def of(cls, batch: Batch) -> RemoteRows:
         """Check the data and take its fingerprints, in one pass on the workers."""
+        assert batch.columns is not None
+        (X, has_labels), y = batch.columns["X"], batch.columns["y"]
+        sample_weight, sample_ids = batch.columns.get("sample_weight"), batch.sample_ids
         # Lazy ids are read in the same run as their rows, which fixes their order.
         lazy_ids = _dask.paired_ids(X, sample_ids)
         parts = _dask.paired_parts(
@@ -88,67 +95,85 @@ class RemoteRows(Rows):
             labels = IndexHash.joined(indexes["X"])
             if IndexHash.of(sample_ids).is_reordering_of(labels):
                 warn_of_reordered_ids()
-        layout, joined = Layout(_bounds(marks), _NO_ROWS), np.concatenate(marks)
+        layout, joined = Layout(_bounds(marks), NO_ROWS), np.concatenate(marks)
         if lazy_ids is not None and len(joined):
             sample_ids = np.concatenate([*filter(len, ids)])
         del marks, ids  # the largest things that the client holds
-        rows = cls({FINGERPRINT: joined}, sample_ids)
+        rows = cls(Batch.of({FINGERPRINT: joined}, sample_ids))
         rows._origin = origin
         rows._source, rows._layout = [part[:-1] for part in parts], layout
-        rows.n_features = _dask.blank_like(X).shape[1]
-        rows.has_weights = sample_weight is not None
-        rows.target_shape, rows.labels = targets[0].shape[1:], None
+        classes = None
         if has_labels:
-            rows.labels = narrow(np.unique(np.concatenate([*filter(len, targets)])))
+            found, counts = (
+                np.concatenate([*filter(len, side)])
+                for side in zip(*targets, strict=True)
+            )
+            classes, codes = np.unique(found, return_inverse=True)
+            classes, rows._counts = narrow(classes), np.bincount(codes, counts)
+        rows._facts = {
+            "n_features": _dask.blank_like(X).shape[1],
+            "labels": classes,
+            "has_weights": sample_weight is not None,
+        }
         return rows
 
-    def attached(self, X: Any, y: Any, sample_weight: Any) -> Rows:
+    def attached(self, X: Any, y: Any, sample_weight: Any) -> RowStore:
         """Return a store that reads other collections, which hold the same rows."""
-        if self.has_weights and sample_weight is None:
+        if self._facts["has_weights"] and sample_weight is None:
             raise ValueError("This model was fitted with sample_weight: pass it too.")
         source = _dask.paired_parts(X, y=y, sample_weight=sample_weight)
         is_alike = self._source is not None and len(source) == len(self._source)
         return self._but(_source=source, _layout=self._layout if is_alike else None)
 
-    def fetch_leaving(self) -> bool:
-        """Read the rows of the request under way, unless they are too many or gone."""
-        n_values = len(self._leaving) * self.n_features
-        if self._layout is None or n_values > _MAX_FETCHED_VALUES:
-            return False
-        try:
-            self._fetched = self._take(self._leaving)
-        except OSError:  # their file may be gone; if others are, the next pass says so
-            return False
+    def staged(self, request: Request, batch: Batch | None = None) -> RowStore:
+        if batch is not None:
+            raise ValueError(
+                "This model refers to Dask data, so it cannot take more rows or "
+                "corrected ones. Change them at the source, and fit again."
+            )
+        view: Any = super().staged(request)
+        return view._but(_has_counted=False)
+
+    def can_read_removed(self) -> bool:
+        """Fetch the rows that are leaving, unless they are too many or gone."""
+        n_values = len(self.removed) * self._facts["n_features"]
+        if self._fetched is None and self._layout and n_values <= _MAX_FETCHED_VALUES:
+            # Their file may be gone. If others are, the next pass says so.
+            with suppress(OSError):
+                self._fetched = self._take(self.removed)
         return self._fetched is not None
 
-    def erase(self) -> None:
+    def commit(self) -> None:
         self._fetched = None
-        super().erase()
+        super().commit()
 
-    def drop_vanished_labels(self) -> np.ndarray:
-        """Keep only the labels that a retained row holds, and return them."""
-        assert self.labels is not None
-        held = self.sums().reduce(partial(_held_labels, len(self.labels)), operator.or_)
-        self.labels = narrow(self.labels[held])
-        return self.labels
+    def labels(self, name: str) -> np.ndarray:
+        labels = self._facts["labels"]
+        if not self._has_counted:
+            count = partial(_count_labels, len(labels))
+            if self._counts is not None and self._fetched is not None:
+                counts = self._counts - count(self._fetched)
+            else:
+                counts = self.reader().reduce(count, operator.add)
+            labels, self._counts = narrow(labels[counts > 0]), counts[counts > 0]
+            self._facts, self._has_counted = self._facts | {"labels": labels}, True
+        return labels
 
-    def sums(self) -> RemoteSums:  # type: ignore[override]
-        return RemoteSums(self)
+    def reader(self, packed: bool = False) -> Reader:
+        return RemoteReader(self)
 
     def saved(self) -> dict[str, Any]:
-        names = ("n_features", "labels", "target_shape", "has_weights")
-        source = {name: getattr(self, name) for name in names}
-        return super().saved() | {"type": "remote", "source": source}
+        return super().saved() | {"source": self._facts}
 
     @classmethod
-    def restore(cls, saved: dict[str, Any]) -> Rows:
-        return super().restore(saved)._but(**saved["source"])
+    def restore(cls, saved: dict[str, Any]) -> Any:
+        return super().restore(saved)._but(_facts=saved["source"])
 
     # Reading. Only a draft reads, so these may rebind the layout.
 
     def _living(self, start: int, stop: int, with_leaving: bool) -> np.ndarray:
-        alive = self._alive[start:stop].copy()
-        alive[_within(self._leaving, start, stop) - start] = with_leaving
+        alive = self._alive.values[start:stop].copy()
+        alive[_within(self.removed, start, stop) - start] = with_leaving
         return alive
 
     def _expect(self, part: int, with_leaving: bool) -> Expectation:
@@ -157,8 +182,10 @@ class RemoteRows(Rows):
         alive = self._living(start, stop, with_leaving)
         deleted = np.flatnonzero(~alive)
         absent = _within(self._layout.absent, start, stop) - start
-        digest = _parts.digest(self.storage(FINGERPRINT)[start:stop][alive])
-        return Expectation(part, start, stop, deleted, absent, digest, self.labels)
+        digest = _parts.digest(self.fingerprints()[start:stop][alive])
+        return Expectation(
+            part, start, stop, deleted, absent, digest, self._facts["labels"]
+        )
 
     def _parts_of_source(self) -> list[tuple[Any, ...]]:
         if self._source is None:
@@ -170,11 +197,11 @@ class RemoteRows(Rows):
 
     def _fingerprint(self, parts: Iterable[int]) -> tuple[np.ndarray, ...]:
         source = self._parts_of_source()
-        task = partial(_parts.fingerprint, self.labels is not None)
+        task = partial(_parts.fingerprint, self._facts["labels"] is not None)
         return _dask.run([(task, source[part]) for part in parts])
 
     def _align(self, found: Any, start: int, stop: int, with_leaving: bool) -> Any:
-        known = self.storage(FINGERPRINT)[start:stop]
+        known = self.fingerprints()[start:stop]
         return align(found, known, self._living(start, stop, with_leaving))
 
     def _realign(self, parts: tuple[int, ...], with_leaving: bool) -> bool:
@@ -267,16 +294,15 @@ class RemoteRows(Rows):
         return self._pick(np.concatenate(picks), False)
 
 
-class RemoteSums:
-    """Like ``LocalSums``, but each measure is taken on the workers."""
+class RemoteReader:
+    """Takes each measure on the workers."""
 
     is_local = False
 
     def __init__(self, rows: RemoteRows) -> None:
-        self.rows, self.n_features = rows, rows.n_features
+        self.rows, self.n_features = rows, rows._facts["n_features"]
 
     def reduce(self, measure: Callable[[Chunk], T], merge: Callable[[T, T], T]) -> T:
-        """Measure every chunk, and merge the results."""
         return self.rows._until_fresh(partial(self.rows._measure, measure, merge))
 
     def take(self, positions: np.ndarray) -> Chunk:
@@ -286,7 +312,6 @@ class RemoteSums:
         return chunk
 
     def sample(self) -> Chunk:
-        """Fetch a few retained rows. They guide only the arithmetic."""
         return self._sample
 
     @cached_property

@@ -9,7 +9,7 @@ from scipy import sparse
 from sklearn.base import is_classifier
 from sklearn.pipeline import Pipeline
 
-from .._models.mixins import NetworkMixin
+from .._networks import NetworkMixin
 
 # A model may show its weights in several of these forms, so only the first counts.
 _WEIGHT_NAMES = (("coef_", "intercept_"), ("coefs_", "intercepts_"), ("location_",))

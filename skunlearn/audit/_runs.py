@@ -28,7 +28,7 @@ from .._compat import (
     _safe_indexing,
 )
 from .._random import RANDOM_STATE_CONSTRAINT, seed_from
-from .._rows._request import parse_positions
+from .._rows._arguments import parse_selection
 from ..base import BaseUnlearner
 from ..pipeline import unlearn
 
@@ -65,7 +65,7 @@ class Experiment:
         unlearner, prefix = _find_unlearner(estimator)
         X, y = indexable(X, y)
         everyone = np.arange(_num_samples(X))
-        deleted = parse_positions(idx, everyone.size)
+        deleted = parse_selection(idx, everyone.size)[0]
         if not 0 < deleted.size < everyone.size:
             raise ValueError(
                 "idx must delete at least one row and leave at least one; it names "

@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 from typing import Any, TypeVar
 
+import numpy as np
 from sklearn import get_config
 from sklearn.base import MetaEstimatorMixin, clone
 from sklearn.utils import get_tags
@@ -15,10 +16,11 @@ from sklearn.utils.metadata_routing import (
 )
 from sklearn.utils.validation import validate_data
 
-from .._compat import HasMethods, _fit_context
-from .._refit import FitCall, Survivors, check_can_clone
-from .._rows import Request
-from ..base import BaseUnlearner, Guarantee
+from .._compat import HasMethods
+from .._refit import FitCall, Survivors, check_can_clone, parts_with_rows
+from .._rows import RowStore
+from ..base import BaseUnlearner, Change, Guarantee, Outcome
+from ..base._transaction import lock_of
 from ..exceptions import warn_caller, warn_of_partial
 
 Self = TypeVar("Self", bound="BaseRefitter")
@@ -38,6 +40,8 @@ class BaseRefitter(MetaEstimatorMixin, BaseUnlearner):
 
     _parameter_constraints: dict[str, list[Any]] = {"estimator": [HasMethods(["fit"])]}
 
+    _saved: tuple[str, ...] = ("_call", "_survivors", "_categories")
+
     estimator: Any
     # If not, some random choices outlast a request, with a seed or without.
     _refits_whole = True
@@ -45,7 +49,6 @@ class BaseRefitter(MetaEstimatorMixin, BaseUnlearner):
     _call: dict[str, Any]
     _survivors: dict[str, Any]
 
-    @_fit_context(prefer_skip_nested_validation=False)
     def fit(
         self: Self, X: Any, y: Any = None, *, sample_ids: Any = None, **params: Any
     ) -> Self:
@@ -70,9 +73,34 @@ class BaseRefitter(MetaEstimatorMixin, BaseUnlearner):
             The fitted estimator.
         """
         check_can_clone(self)
-        return self._fit_afresh(
-            X, y, self._routed("fit", params), sample_ids=sample_ids
-        )
+        return super().fit(X, y, sample_ids=sample_ids, **params)
+
+    def export(self) -> Any:
+        """Return a model for serving, with no ids, caches or seed.
+
+        It warns if the estimator needs its training rows to predict.
+
+        Returns
+        -------
+        estimator
+            A copy of the fitted estimator, or of the shards.
+        """
+        with lock_of(self):
+            exported, rows = super().export(), self._rows
+            with FitCall(**self._call).settings():
+                found = (
+                    part
+                    for model, positions in self._fitted_on(exported, rows)
+                    for part in parts_with_rows(
+                        model, rows.take("X", positions), "estimator"
+                    )
+                )
+                if part := next(found, None):
+                    warn_caller(
+                        f"This export holds retained training rows, which {part} needs to "
+                        "work. Guard it like the data, and replace it after every request."
+                    )
+        return exported
 
     def get_metadata_routing(self) -> MetadataRouter:
         """Return how metadata reaches this object and its estimator.
@@ -94,58 +122,67 @@ class BaseRefitter(MetaEstimatorMixin, BaseUnlearner):
             return process_routing(self, method, **params).estimator[method]
         return params
 
-    def _keep(self, X: Any, y: Any, sample_ids: Any, params: dict[str, Any]) -> None:
-        """Copy the rows, and note what the certificates must say of this estimator."""
-        validate_data(self, X, y, skip_check_array=True)
-        call, self._rows = FitCall.of(self.estimator, X, y, sample_ids, params)
-        self._note(call, self.estimator, X)
+    def read_rows(
+        self, X: Any, y: Any, *, reset: bool, **params: Any
+    ) -> dict[str, Any]:
+        validate_data(self, X, y, skip_check_array=True, reset=reset)
+        params = self._routed("fit", params)
+        if is_first := "_call" not in vars(self):
+            self._note(FitCall.of(self.estimator, X, y, params), self.estimator, X)
+        return FitCall(**self._call).columns(self.estimator, X, y, params, is_first)
 
     def _note(self, call: FitCall, estimator: Any, X: Any) -> None:
+        """Keep the call, and what the certificates must say of this estimator."""
         survivors = Survivors.of(estimator, "estimator", with_seeds=self._refits_whole)
         survivors = survivors.plus(Survivors.of_fit(estimator, "estimator", call, X))
         self._call, self._survivors = call._asdict(), survivors._asdict()
 
-    def _refit_after(self, request: Request) -> Guarantee:
-        """Refit what a request touches."""
+    def _refit(
+        self, rows: RowStore, call: FitCall, change: Change | None, cache: Any
+    ) -> Outcome:
+        """Fit what a change touches, or everything if there is none."""
         raise NotImplementedError
 
-    def _forget(self, request: Request) -> Guarantee:
-        self._drop_copies()
+    def _fitted_on(self, served: Any, rows: RowStore) -> list[tuple[Any, np.ndarray]]:
+        """List the models in an export, each with the positions of its rows."""
+        raise NotImplementedError
+
+    def learn(self, rows: RowStore) -> Outcome:
+        return self._refit(rows, self._follow_call(rows), None, None)
+
+    def update(self, rows: RowStore, change: Change, cache: Any) -> Outcome:
         try:
-            return self._refit_after(request)
+            return self._refit(rows, self._follow_call(rows), change, cache)
         except ValueError as error:
             raise ValueError(
-                f"Nothing was deleted, since {type(self.estimator).__name__} cannot be "
-                f"fitted on the rows that would remain: {error}"
+                f"Nothing was {'changed' if len(change.added) else 'deleted'}, since "
+                f"{type(self.estimator).__name__} cannot be fitted on the rows that "
+                f"would result: {error}"
             ) from error
 
-    def _drop_copies(self) -> None:
-        if self._call["copies"]:
-            self._call = FitCall(**self._call).on(self._rows.positions())._asdict()
+    def _follow_call(self, rows: RowStore) -> FitCall:
+        call = FitCall(**self._call).after(rows)
+        self._call = call._asdict()
+        return call
 
-    def _exact(self, mechanism: str, *assumptions: str) -> Guarantee:
+    def _exact(self, rows: RowStore, mechanism: str, *assumptions: str) -> Guarantee:
         survivors = Survivors(assumptions).plus(Survivors.restore(self._survivors))
-        if survivors.not_covered and self.history_:
+        if len(rows.removed):
             warn_of_partial(survivors.not_covered)
         return Guarantee(kind="exact", mechanism=mechanism, **survivors._asdict())
 
-    def _warn_of_rows(self, parts: list[str]) -> None:
-        if parts:
-            warn_caller(
-                f"This export holds retained training rows, which {parts[0]} needs to "
-                "work. Guard it like the data, and replace it after every request.",
-            )
-
-    def _migrate(self, saved_format: int) -> None:
+    def _migrate(self, rows: RowStore, saved_format: int) -> None:
         state = self.__dict__
         per_row = {name: name for name in state.pop("_row_params")}
-        call = FitCall.of_format_1(per_row, state.pop("_other_params"), {}, self._rows)
+        call = FitCall.of_format_1(per_row, state.pop("_other_params"), {}, rows)
         del state["_assumptions"], state["_not_covered"]
-        self._note(call, self._fit_params["estimator"], self._rows.retained("X"))
+        self._note(call, self._fit_params["estimator"], rows.retained("X"))
 
     def __getstate__(self) -> dict[str, Any]:
         # The caller's own object may have been fitted, on rows since deleted.
-        return super().__getstate__() | {"estimator": clone(self.estimator, safe=False)}
+        saved = super().__getstate__()
+        saved["params"]["estimator"] = clone(self.estimator, safe=False)
+        return saved
 
     def __sklearn_tags__(self) -> Any:
         tags, inner = super().__sklearn_tags__(), get_tags(self.estimator)

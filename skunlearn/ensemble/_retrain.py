@@ -5,14 +5,16 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 from sklearn.base import clone
 from sklearn.utils.metaestimators import available_if
 
 from .._nested import Categories, recoded
-from .._refit import FitCall, categories_for, parts_with_rows, splits_following
-from .._rows import Request
+from .._refit import FitCall, categories_for, splits_following
+from .._rows import RowStore
 from .._state import on_one_state
-from ..base import Guarantee
+from ..base import Change, Outcome
+from ..base._transaction import check_certified
 from ._base import BaseRefitter
 
 
@@ -22,8 +24,8 @@ def _estimator_has(method: str) -> Callable[[Any], bool]:
 
 def _delegate(method: str) -> Any:
     def call(self: RetrainUnlearner, X: Any, **params: Any) -> Any:
-        self._check_fitted()
-        return getattr(self._export(), method)(X, **self._routed(method, params))
+        check_certified(self)
+        return getattr(self.served(), method)(X, **self._routed(method, params))
 
     call.__name__ = method
     call.__qualname__ = f"RetrainUnlearner.{method}"
@@ -121,52 +123,37 @@ class RetrainUnlearner(BaseRefitter):
         score : float
             What ``estimator_.score`` returns.
         """
-        self._check_fitted()
+        check_certified(self)
         if sample_weight is not None:
             params["sample_weight"] = sample_weight
-        return self._export().score(X, y, **params)
+        return self.served().score(X, y, **params)
 
     @property
     def classes_(self) -> Any:
         """The labels, for a classifier."""
-        self._check_fitted()
+        check_certified(self)
         return self.estimator_.classes_
 
-    def _learn(
-        self, X: Any, y: Any, params: dict[str, Any], sample_ids: Any
-    ) -> Guarantee:
-        self._keep(X, y, sample_ids, params)
-        return self._refit()
-
-    def _refit_after(self, request: Request) -> Guarantee:
-        return self._refit()
-
-    def _refit(self) -> Guarantee:
-        call, rows = FitCall(**self._call), self._rows
+    def _refit(
+        self, rows: RowStore, call: FitCall, change: Change | None, cache: None
+    ) -> Outcome:
         model, positions = clone(self.estimator), rows.positions()
         X, y, params = call.arguments(rows, positions)
         with call.settings():
-            with splits_following(model, positions, rows.n_total):
+            with splits_following(model, positions, call.n_rows):
                 model.fit(X, y, **params)
             self._categories = categories_for(model, rows, positions)
         self.estimator_ = model
-        return self._exact("retraining")
+        return Outcome(self._exact(rows, "retraining"))
 
-    def _predictive_state(self) -> Any:
-        return self._export()
-
-    def _export(self) -> Any:
+    def served(self) -> Any:
+        if "estimator_" not in vars(self):
+            return self.estimator
         return recoded(self.estimator_, self._categories)
 
-    def _template(self) -> Any:
-        return self.estimator
+    def _fitted_on(self, served: Any, rows: RowStore) -> list[tuple[Any, np.ndarray]]:
+        return [(served, rows.positions())]
 
-    def _check_export(self, exported: Any) -> None:
-        with FitCall(**self._call).settings():
-            X = self._rows.retained("X")
-            self._warn_of_rows(list(parts_with_rows(exported, X, "estimator")))
-
-    def _migrate(self, saved_format: int) -> None:
-        super()._migrate(saved_format)
-        positions = self._rows.positions()
-        self._categories = categories_for(self.estimator_, self._rows, positions)
+    def _migrate(self, rows: RowStore, saved_format: int) -> None:
+        super()._migrate(rows, saved_format)
+        self._categories = categories_for(self.estimator_, rows, rows.positions())

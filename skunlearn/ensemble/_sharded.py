@@ -23,12 +23,12 @@ from .._nested import Categories, recoded
 from .._refit import (
     FitCall,
     categories_for,
-    parts_with_rows,
     splits_following,
 )
-from .._rows import Request, narrow
+from .._rows import RowStore, narrow
 from .._state import on_one_state
-from ..base import Guarantee
+from ..base import Change, Outcome
+from ..base._protocol import Tags
 from ._base import BaseRefitter
 
 _SHARD = "shard of each row"  # not a name that a fit parameter can have
@@ -176,10 +176,6 @@ class ShardedUnlearner(BaseRefitter):
         metric = accuracy_score if hasattr(self, "classes_") else r2_score
         return float(metric(y, self.predict(X), sample_weight=sample_weight))
 
-    def _snapshot(self, params: dict[str, Any]) -> dict[str, Any]:
-        # Requests may be served on a smaller machine than the fit's.
-        return super()._snapshot({k: v for k, v in params.items() if k != "n_jobs"})
-
     def _recoded(self) -> list[Any]:
         """Return each shard's model as it is served, or None."""
         check_is_fitted(self, "estimators_")
@@ -195,9 +191,9 @@ class ShardedUnlearner(BaseRefitter):
         total: Any = sum(_vote(model, X, self.classes_, params) for model in models)
         return total / len(models)
 
-    def _learn(
-        self, X: Any, y: Any, params: dict[str, Any], sample_ids: Any
-    ) -> Guarantee:
+    def read_rows(
+        self, X: Any, y: Any, *, reset: bool, **params: Any
+    ) -> dict[str, Any]:
         if not (is_classifier(self.estimator) or is_regressor(self.estimator)):
             raise ValueError(
                 "ShardedUnlearner averages classifiers or regressors, and "
@@ -206,38 +202,30 @@ class ShardedUnlearner(BaseRefitter):
         if y is not None and is_classifier(self.estimator):
             y = column_or_1d(y, warn=True)
             check_classification_targets(y)
-        self._keep(X, y, sample_ids, params)
+        return super().read_rows(X, y, reset=reset, **params)
 
-        positions = self._rows.positions()
-        ids = self._rows.ids(positions)
+    def _place(self, rows: RowStore, change: Change | None) -> np.ndarray:
+        """Give each row that lacks one its shard, and return the shards to fit."""
+        positions = rows.positions() if change is None else change.added
+        ids = rows.ids(positions)
         shards = shard_of(positions if ids is None else ids, self.n_shards)
-        self._rows = self._rows.with_column(_SHARD, shards)
-        self.estimators_: list[Any] = [None] * self.n_shards
-        self._categories = [[]] * self.n_shards
-        return self._refit(np.arange(self.n_shards))
+        if change is None:
+            rows.put(_SHARD, positions, shards, "state")
+            self.estimators_: list[Any] = [None] * self.n_shards
+            self._categories = [[]] * self.n_shards
+            return np.arange(self.n_shards)
+        if len(positions):
+            rows.put_added(_SHARD, shards)
+        return np.union1d(shards, rows.take(_SHARD, change.removed))
 
-    def _refit_after(self, request: Request) -> Guarantee:
-        return self._refit(np.unique(self._rows.take(_SHARD, request.positions)))
-
-    def _relearn(self, request: Request) -> Guarantee:
-        self._drop_copies()
-        return self._refit(np.arange(self.n_shards))
-
-    def _positions_in(self, shards: Any) -> list[np.ndarray]:
-        """List the retained rows of each of some shards, which are in order."""
-        shard_of_row = self._rows.storage(_SHARD)
-        positions = np.flatnonzero(self._rows.mask() & np.isin(shard_of_row, shards))
-        positions = positions[np.argsort(shard_of_row[positions], kind="stable")]
-        return np.split(positions, shard_of_row[positions].searchsorted(shards[1:]))
-
-    def _refit(self, shards: np.ndarray) -> Guarantee:
-        call, rows = FitCall(**self._call), self._rows
-        retained, shard_of_row = rows.mask(), rows.storage(_SHARD)
+    def _refit(
+        self, rows: RowStore, call: FitCall, change: Change | None, cache: Any
+    ) -> Outcome:
+        shards, counted = self._place(rows, change), rows.retained(_SHARD)
         if is_classifier(self.estimator):
-            self.classes_ = narrow(np.unique(self._rows.storage("y")[retained]))
+            self.classes_ = narrow(np.unique(rows.retained("y")))
             if len(self.classes_) == 1:
                 raise ValueError("A classifier needs two classes, but y has one class.")
-        counted = shard_of_row[retained]
         if weights := call.per_row.get("sample_weight"):
             counted = counted[np.ravel(rows.retained(weights)) != 0]
         sizes = np.bincount(counted, minlength=self.n_shards)
@@ -248,10 +236,10 @@ class ShardedUnlearner(BaseRefitter):
             )
 
         large = shards[sizes[shards] >= self.min_shard_size].tolist()
-        members = dict(zip(large, self._positions_in(large), strict=False))
+        members = dict(zip(large, _positions_in(rows, large), strict=False))
         assert self._categories is not None
         models, categories = list(self.estimators_), list(self._categories)
-        digests = list(self._cache or [None] * self.n_shards)
+        digests = list(cache or [None] * self.n_shards)
         for shard in shards.tolist():
             models[shard], categories[shard], digests[shard] = None, [], None
         with call.settings():
@@ -260,7 +248,7 @@ class ShardedUnlearner(BaseRefitter):
                 delayed(_fit_shard)(
                     self.estimator,
                     positions,
-                    rows.n_total,
+                    call.n_rows,
                     *call.arguments(rows, positions),
                 )
                 for positions in members.values()
@@ -269,50 +257,44 @@ class ShardedUnlearner(BaseRefitter):
                 models[shard] = model
                 categories[shard] = categories_for(model, rows, positions)
         self.estimators_, self._categories = models, categories
-        self._cache = [
-            None if model is None else digest or model_digest(model)
-            for model, digest in zip(self._recoded(), digests, strict=True)
-        ]
-        has_ids = rows.ids(np.arange(0)) is not None
-        assumptions = [_INDEPENDENT, *[_SAME_POSITIONS] * (not has_ids)]
-        return self._exact("sharded retraining", *assumptions)
-
-    def _predictive_state(self) -> dict[str, Any]:
-        return {"estimators_": self._recoded(), **attributes(self, ("classes_",))}
-
-    def _digest(self) -> str:
         # Hashing every shard again would cost more than refitting one.
-        state = self._predictive_state()
-        pairs = zip(state["estimators_"], self._cache or (), strict=False)
-        return model_digest(
-            state, {id(model): known for model, known in pairs if known}
-        )
+        served, known = self.served(), {}
+        for shard, model in enumerate(served.estimators_):
+            if model is not None:
+                digests[shard] = known[id(model)] = digests[shard] or model_digest(
+                    model
+                )
+        assumptions = [_INDEPENDENT, *[_SAME_POSITIONS] * (not rows.has_ids)]
+        guarantee = self._exact(rows, "sharded retraining", *assumptions)
+        return Outcome(guarantee, digests, model_digest(served, known))
 
-    def _export(self) -> ShardedUnlearner:
-        exported = clone(self)
+    def served(self) -> ShardedUnlearner:
+        if self._categories is None:  # it is not fitted, or is an export
+            return self
+        bare = type(self)(**self.get_params(deep=False))
         names = ("classes_", "n_features_in_", "feature_names_in_")
-        vars(exported).update(attributes(self, names), estimators_=self._recoded())
-        return exported
+        bare.__dict__.update(attributes(self, names), estimators_=self._recoded())
+        return bare
 
-    def _check_export(self, exported: Any) -> None:
-        shards = [
-            i for i, model in enumerate(exported.estimators_) if model is not None
+    def _fitted_on(self, served: Any, rows: RowStore) -> list[tuple[Any, np.ndarray]]:
+        models = served.estimators_
+        shards = [shard for shard, model in enumerate(models) if model is not None]
+        return [
+            (models[s], p)
+            for s, p in zip(shards, _positions_in(rows, shards), strict=True)
         ]
-        with FitCall(**self._call).settings():
-            for shard, positions in zip(
-                shards, self._positions_in(shards), strict=True
-            ):
-                model, X = exported.estimators_[shard], self._rows.take("X", positions)
-                if parts := list(parts_with_rows(model, X, "estimator")):
-                    return self._warn_of_rows(parts)
 
-    def _migrate(self, saved_format: int) -> None:
-        super()._migrate(saved_format)
-        members = self._positions_in(np.arange(len(self.estimators_)))
+    def _migrate(self, rows: RowStore, saved_format: int) -> None:
+        super()._migrate(rows, saved_format)
+        rows.put(_SHARD, rows.positions(), rows.retained(_SHARD), "state")
+        members = _positions_in(rows, np.arange(len(self.estimators_)))
         self._categories = [
-            [] if model is None else categories_for(model, self._rows, positions)
+            [] if model is None else categories_for(model, rows, positions)
             for model, positions in zip(self.estimators_, members, strict=True)
         ]
+
+    def __unlearning_tags__(self) -> Tags:
+        return Tags(digested=())
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -320,6 +302,14 @@ class ShardedUnlearner(BaseRefitter):
         if tags.classifier_tags is not None:
             tags.target_tags.multi_output = tags.classifier_tags.multi_label = False
         return tags
+
+
+def _positions_in(rows: RowStore, shards: Any) -> list[np.ndarray]:
+    """List the retained rows of each of some shards, which are in order."""
+    positions, owners = rows.positions(), rows.retained(_SHARD)
+    places = np.flatnonzero(np.isin(owners, shards))
+    places = places[np.argsort(owners[places], kind="stable")]
+    return np.split(positions[places], owners[places].searchsorted(shards[1:]))
 
 
 def shard_of(ids: np.ndarray, n_shards: int) -> np.ndarray:
@@ -344,7 +334,7 @@ def _to_64_bits(value: str | int) -> int:
 def _fit_shard(
     estimator: Any,
     positions: np.ndarray,
-    n_total: int,
+    n_rows: int,
     X: Any,
     y: Any,
     params: dict[str, Any],
@@ -357,7 +347,7 @@ def _fit_shard(
         return DummyClassifier().fit(X, y)
     model = clone(estimator)
     try:
-        with splits_following(model, positions, n_total):
+        with splits_following(model, positions, n_rows):
             model.fit(X, y, **params)
     except ValueError as error:
         if type(error) is not ValueError:

@@ -12,29 +12,31 @@ from sklearn.base import ClassifierMixin
 from sklearn.linear_model import LogisticRegression
 from sklearn.utils.multiclass import check_classification_targets
 
-from .._compat import CallbackSupportMixin, StrOptions, _fit_context, progress
-from .._rows import encode_labels, narrow
+from .._compat import CallbackSupportMixin, StrOptions, progress
+from .._parameters import POSITIVE
+from .._rows import Labels, RowStore, narrow
 from .._rows._dask import is_dask
-from .._rows._remote import RemoteRows
-from .._rows._sums import Chunk
+from .._rows._reader import Chunk
 from .._solvers.linear.attempts import solve_logistic
 from .._solvers.linear.design import MAX_DENSE_PARAMETERS
-from .._solvers.linear.logistic import Goal, Problem, Solution, loss_for
+from .._solvers.linear.logistic import Goal, Problem, Solution, Unprovable, loss_for
 from .._solvers.linear.twofold import Twofold, sum_groups
+from .._solvers.statistics import Moves, Running
 from .._state import on_one_state
-from ..base import Guarantee
-from ._base import COMMON_CONSTRAINTS, POSITIVE, LinearUnlearner
+from ..base import Change
+from ._base import COMMON_CONSTRAINTS, LinearUnlearner, checked_weights
 from ._dask import DaskSupport, lazy_on_dask
 
 LOGISTIC_CONSTRAINTS = {
-    "C": POSITIVE,
+    "C": [POSITIVE],
     "class_weight": [dict, StrOptions({"balanced"}), None],
     **COMMON_CONSTRAINTS,
 }
 
 
 class _Cache(NamedTuple):
-    counts: np.ndarray
+    labels: np.ndarray
+    counts: Running[np.ndarray]
     reading: dict[str, Any]
     solver: Any
 
@@ -56,17 +58,14 @@ class LogisticUnlearner(
 ):
     """Logistic regression, up to the release of its weights.
 
-    Rows hold codes into ``_labels``. ``classes_`` is those labels that some row of
-    positive weight holds.
+    ``classes_`` is those of the rows' labels that some row of positive weight holds.
     """
 
     C: float
     class_weight: Any
     classes_: np.ndarray
-    _labels: np.ndarray
 
-    @_fit_context(prefer_skip_nested_validation=True)
-    def fit(
+    def fit(  # type: ignore[override]
         self, X: Any, y: Any, sample_weight: Any = None, *, sample_ids: Any = None
     ) -> Any:
         """Fit the model, and keep a copy of the rows.
@@ -87,9 +86,7 @@ class LogisticUnlearner(
         self : object
             The fitted estimator.
         """
-        return self._fit_afresh(
-            X, y, sample_weight=sample_weight, sample_ids=sample_ids
-        )
+        return super().fit(X, y, sample_weight=sample_weight, sample_ids=sample_ids)
 
     @on_one_state
     @lazy_on_dask
@@ -165,110 +162,119 @@ class LogisticUnlearner(
         logits = self._outputs(X)
         return np.pad(logits, ((0, 0), (int(logits.shape[1] == 1), 0)))
 
-    def _learn(self, X: Any, y: Any, sample_weight: Any, sample_ids: Any) -> Guarantee:
+    def read_rows(
+        self, X: Any, y: Any, *, reset: bool, sample_weight: Any = None
+    ) -> dict[str, Any]:
         if is_dask(X):
-            self._rows = self._refer_to(X, y, sample_weight, sample_ids)
-            self._labels = self._rows.labels
-        else:
-            X, y = self._validate_rows(X, y)
-            check_classification_targets(y)
-            self._labels, codes = encode_labels(y)
-            self._keep_rows(X, codes, sample_weight, sample_ids)
-        self._check_class_weight()
-        return self._update(None)
+            return self._referred_to(X, y, sample_weight, reset)
+        X, y = self._validate_rows(X, y, reset=reset)
+        check_classification_targets(y)
+        weights = checked_weights(sample_weight, X, reset)
+        return {"X": X, "y": Labels.of(y), "sample_weight": weights}
 
-    def _check_class_weight(self) -> None:
+    def _check_class_weight(self, labels: np.ndarray) -> None:
         if not isinstance(self.class_weight, dict):
             return
         weights = np.array(list(self.class_weight.values()), dtype=np.float64)
         if not (np.isfinite(weights) & (weights >= 0)).all():
             raise ValueError("class_weight must hold finite weights of at least 0.")
         # As in scikit-learn: a key may be absent from y, but not if it looks mistyped.
-        labels, keys = set(self._labels.tolist()), set(self.class_weight)
-        if (missing := labels - keys) and keys - labels:
+        present, keys = set(labels.tolist()), set(self.class_weight)
+        if (missing := present - keys) and keys - present:
             raise ValueError(f"The classes {sorted(missing)} are not in class_weight.")
 
-    def _drop_vanished_labels(self) -> None:
-        if isinstance(self._rows, RemoteRows):
-            self._labels = self._rows.drop_vanished_labels()
-            return
-        held = np.bincount(self._rows.retained("y"), minlength=len(self._labels)) > 0
-        if not held.all():
-            self._rows = self._rows.with_codes_closed("y", held)
-            self._labels = narrow(self._labels[held])
-
-    def _weigh_classes(self) -> _Cache:
+    def _weigh_classes(self, rows: RowStore) -> _Cache:
         """Set ``classes_`` and each label's weight, from the retained rows."""
-        sums, n_labels = self._rows.sums(), len(self._labels)
+        labels = rows.labels("y")
+        sums, n_labels = rows.reader(), len(labels)
         counts = sums.reduce(partial(_count, n_labels), operator.add)
         weights = np.ones(n_labels)
         if self.class_weight == "balanced":
             totals = sums.reduce(partial(_weigh, n_labels), operator.add).high
             weights[counts > 0] = totals.sum() / (counts > 0).sum() / totals[counts > 0]
         elif self.class_weight is not None:
-            weights[:] = [self.class_weight.get(k, 1) for k in self._labels.tolist()]
+            weights[:] = [self.class_weight.get(k, 1) for k in labels.tolist()]
         is_class = (counts > 0) & (weights > 0)
         if is_class.sum() < 2:
             raise ValueError(
                 "Logistic regression needs at least 2 classes, but the retained rows "
                 f"whose weight is not zero hold {is_class.sum()} class: "
-                f"{self._labels[is_class].tolist()}. It cannot be fitted on one class."
+                f"{labels[is_class].tolist()}. It cannot be fitted on one class."
             )
-        self.classes_ = narrow(self._labels[is_class])
+        self.classes_ = narrow(labels[is_class])
         reading = {}
         if self.class_weight is not None:
             reading["label_weights"] = weights
         if not is_class.all():
             reading["label_classes"] = (is_class.cumsum() - 1).clip(min=0)
-        return _Cache(counts, reading, None)
+        return _Cache(labels, Running(counts), reading, None)
 
     def _follow_classes(
-        self, leaving: np.ndarray | None
-    ) -> tuple[_Cache, Chunk | None]:
-        """Update the classes. Return what is kept of the cache, and the rows to go."""
-        if leaving is not None:
-            if self._cache is not None and self.class_weight != "balanced":
-                chunk = self._rows.sums().take(leaving)
-                counts = self._cache.counts - _count(len(self._labels), chunk)
-                if counts.all():
-                    return _Cache(counts, *self._cache[1:]), chunk
-            self._drop_vanished_labels()
-        return self._weigh_classes(), None
+        self, rows: RowStore, change: Change | None, cache: _Cache | None
+    ) -> tuple[_Cache, Moves | None]:
+        """Update the classes. Return what is kept of the cache, and the rows that move."""
+        labels = rows.labels("y")
+        if (
+            rows.n_retained == rows.n_total
+        ):  # or else a key may be that of a class that left
+            self._check_class_weight(labels)
+        is_steady = self.class_weight != "balanced"
+        if cache is not None and is_steady and np.array_equal(cache.labels, labels):
+            moves = Moves.of(rows.reader().take, change)
+            counts = cache.counts.changed(moves.map(partial(_count, len(labels))))
+            if counts.now.all() and cache.counts.now.all():
+                return _Cache(labels, counts, *cache[2:]), moves
+        return self._weigh_classes(rows), None
 
-    def _solve(
-        self, goal: Goal, leaving: np.ndarray | None, warm: bool
-    ) -> tuple[Solution, np.ndarray | None]:
+    def _optimise(
+        self, rows: RowStore, change: Change | None, cache: Any, goal: Goal, warm: bool
+    ) -> tuple[Solution, np.ndarray | None, _Cache]:
         """Solve for the retained rows, from the last solution if ``warm``.
 
         Also return the last released weights in the solver's basis, if the classes
-        are the same.
+        are the same, and the next cache.
         """
-        n_classes = None if leaving is None else len(self.classes_)
-        (counts, reading, cache), chunk = self._follow_classes(leaving)
-        loss = loss_for(len(self.classes_))
-        released = self._released_weights() if n_classes == len(self.classes_) else None
-        if released is not None:
-            released = loss.from_classes(released)
-        problem = Problem(self._design(**reading), loss, self._penalty(1 / self.C))
+        earlier = None if change is None else self.classes_
+        cache, moves = self._follow_classes(rows, change, cache)
+        loss, released = loss_for(len(self.classes_)), None
+        if earlier is not None and np.array_equal(earlier, self.classes_):
+            released = loss.from_classes(self._released_weights())
+        # From a cold start, the weights must not depend on how rows are cut into chunks.
+        design = self._design(rows, packed=not warm, **cache.reading)
+        problem = Problem(design, loss, self._penalty(1 / self.C))
         is_wide = loss.n_logits * len(problem.penalty) > MAX_DENSE_PARAMETERS
-        with progress(self, "fit" if leaving is None else "unlearn", None) as step_done:
-            start = released if warm else None
-            solution = solve_logistic(
-                problem,
-                goal,
-                start,
-                cache,
-                chunk,
-                step_done,
-                is_wide=is_wide,
-                has_exact_rows=self._rescaling is None,
-            )
-        self._cache = _Cache(counts, reading, solution.cache if warm else None)
-        return solution, released
+        if is_wide:  # a new class can make it so
+            self._need_fresh_features()
+        with progress(self, "fit" if change is None else "unlearn", None) as step_done:
+            try:
+                solution = solve_logistic(
+                    problem,
+                    goal,
+                    released if warm else None,
+                    cache.solver,
+                    moves,
+                    step_done,
+                    is_wide=is_wide,
+                    has_exact_rows=self._rescaling is None,
+                )
+            except Unprovable:
+                self._need_fresh_features()
+                raise
+        return (
+            solution,
+            released,
+            cache._replace(solver=solution.cache if warm else None),
+        )
 
     def _set_weights(self, weights: np.ndarray) -> None:
         super()._set_weights(loss_for(len(self.classes_)).to_classes(weights))
 
-    def _template(self) -> LogisticRegression:
+    def _stock(self) -> LogisticRegression:
         stock = LogisticRegression(C=self.C, fit_intercept=self.fit_intercept)
         return stock.set_params(class_weight=self.class_weight)
+
+    def _migrate(self, rows: RowStore, saved_format: int) -> None:
+        labels = self.__dict__.pop("_labels")
+        if "y" in rows:
+            codes = Labels.of_codes(labels, rows.retained("y"), is_declared=False)
+            rows.put("y", rows.positions(), codes, "input")

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any, TypeVar
 
 import numpy as np
@@ -12,18 +11,12 @@ from sklearn.base import is_classifier
 from sklearn.metrics import accuracy_score, r2_score
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from .._rows import Request, check_aligned
+from .._rows import Remote, check_aligned
 from .._rows._dask import blank_like, gather, is_dask, map_rows
-from .._rows._remote import RemoteRows
-from ..base import Guarantee
+from ..base._transaction import check_certified, lock_of
 from ._base import LinearUnlearner
 
 Self = TypeVar("Self", bound="DaskSupport")
-
-_AT_THE_SOURCE = (
-    "The model refers to Dask data that it does not own. Deleting the rows at the "
-    "source, and from any Dask graph or worker that holds them, is the user's job."
-)
 
 
 def lazy_on_dask(method: Callable[[Any, Any], np.ndarray]) -> Callable[[Any, Any], Any]:
@@ -71,10 +64,8 @@ class DaskSupport(LinearUnlearner):
         self : object
             The estimator, with the same weights and certificate.
         """
-        with self._lock():
-            self._check_fitted()
-            if not isinstance(self._rows, RemoteRows):
-                raise ValueError("Only a model that refers to Dask data can attach it.")
+        with lock_of(self):
+            check_certified(self)
             if not is_dask(X):
                 raise TypeError(f"X must be a Dask array or frame, got {type(X)}.")
             self._check_columns(X, y, reset=False)
@@ -115,20 +106,13 @@ class DaskSupport(LinearUnlearner):
     def _check_columns(self, X: Any, y: Any, reset: bool) -> None:
         validate_data(self, blank_like(X), y, skip_check_array=True, reset=reset)
 
-    def _refer_to(
-        self, X: Any, y: Any, sample_weight: Any, sample_ids: Any, reset: bool = True
-    ) -> RemoteRows:
+    def _referred_to(
+        self, X: Any, y: Any, sample_weight: Any, reset: bool
+    ) -> dict[str, Any]:
+        """Do for Dask data what ``read_rows`` does. The workers check the values."""
         self._check_columns(X, y, reset)
-        return RemoteRows.of(X, y, sample_weight, sample_ids, is_classifier(self))
-
-    def _forget(self, request: Request, *args: Any, **kwargs: Any) -> Guarantee:
-        is_remote = isinstance(self._rows, RemoteRows)
-        if is_remote and self._cache is not None and not self._rows.fetch_leaving():
-            self._cache = None  # so the solver starts from the retained rows
-        return super()._forget(request, *args, **kwargs)
-
-    def _certify(self, guarantee: Guarantee, *args: Any, **kwargs: Any) -> None:
-        if isinstance(self._rows, RemoteRows):
-            assumptions = (*guarantee.assumptions, _AT_THE_SOURCE)
-            guarantee = replace(guarantee, assumptions=assumptions)
-        super()._certify(guarantee, *args, **kwargs)
+        return {
+            "X": Remote(X, is_classifier(self)),
+            "y": y,
+            "sample_weight": sample_weight,
+        }

@@ -8,17 +8,17 @@ from typing import Any
 
 import numpy as np
 
-from .._compat import Interval, StrOptions
+from .._compat import Interval
+from .._parameters import AUTO, POSITIVE
 from .._random import RandomStateLike
-from .._solvers.linear.design import MAX_DENSE_PARAMETERS, Design
-from .._solvers.linear.logistic import Goal
-from ..base import Guarantee
+from .._rows import RowStore
+from .._solvers.linear.design import MAX_DENSE_PARAMETERS
+from .._solvers.linear.logistic import ROUNDING, Goal, Solution
+from ..base import Change, Guarantee, Outcome
 from ..mechanisms import gaussian_multiplier
 from ..mechanisms._additive import radial_laplace
-from ..mechanisms._core_swap import should_swap
-from ._base import POSITIVE, SWAP_CONSTRAINTS
 from ._classifier import LOGISTIC_CONSTRAINTS, LogisticUnlearner
-from ._swap import Swapping
+from ._swap import SWAP_CONSTRAINTS, Swapping
 
 # A fit and a request share the distance that the noise hides.
 _FIT_SHARE = 0.01
@@ -89,7 +89,7 @@ class NewtonUnlearnLogistic(LogisticUnlearner):
     _parameter_constraints = {
         **LOGISTIC_CONSTRAINTS,
         "delta": [Interval(Real, 0, 1, closed="left")],
-        "noise": [*POSITIVE, StrOptions({"auto"})],
+        "noise": [POSITIVE, AUTO],
     }
 
     def __init__(
@@ -126,26 +126,40 @@ class NewtonUnlearnLogistic(LogisticUnlearner):
             scale * self.epsilon / math.sqrt((len(self.classes_) - 1) * n_columns + 1)
         )
 
-    def _update(self, leaving: np.ndarray | None) -> Guarantee:
-        share = _FIT_SHARE if leaving is None else 1 - _FIT_SHARE
+    def _rounded_apart(self, solution: Solution) -> float:
+        """Allow for columns far from 0, which another scaler would round otherwise."""
+        optimum = solution.optimum
+        if self._rescaling is None or optimum.coordinates.origin is None:
+            return 0.0
+        far = np.abs(optimum.coordinates.origin) * (self._rescaling.scale != 1)
+        sizes = 1 + np.abs(optimum.weights[:, 1:]).sum(axis=0)
+        return 10 * ROUNDING * math.sqrt(optimum.total_weight) * float(far @ sizes)
+
+    def _solve(self, rows: RowStore, change: Change | None, cache: Any) -> Outcome:
+        share = _FIT_SHARE if change is None else 1 - _FIT_SHARE
         goal = Goal(
             tolerance=lambda weight: share * self._hidden_distance(weight),
-            polish=leaving is None and self.n_features_in_ <= MAX_DENSE_PARAMETERS,
+            polish=change is None and self.n_features_in_ <= MAX_DENSE_PARAMETERS,
         )
-        optimum = self._solve(goal, leaving, warm=True)[0].optimum
-        shape, rng = optimum.weights.shape, self._generator()
+        solution, _, cache = self._optimise(rows, change, cache, goal, warm=True)
+        optimum = solution.optimum
+        apart = self._rounded_apart(solution)
+        if apart and solution.bound + apart > goal.tolerance(optimum.total_weight):
+            self._need_fresh_features()
+        shape, rng = optimum.weights.shape, self.generator()
         if self.delta:
             noise = self._noise_scale(optimum.total_weight) * rng.standard_normal(shape)
         else:
             scale = self._hidden_distance(optimum.total_weight) / self.epsilon
             noise = scale * radial_laplace(shape, rng)
         self._set_weights(optimum.release(noise))
-        return Guarantee(
+        guarantee = Guarantee(
             kind="approximate" if self.delta else "pure",
             mechanism="Newton removal with a proved bound",
             epsilon=self.epsilon,
             delta=self.delta,
         )
+        return Outcome(guarantee, cache)
 
 
 class CoreSwapLogistic(LogisticUnlearner, Swapping):
@@ -223,25 +237,23 @@ class CoreSwapLogistic(LogisticUnlearner, Swapping):
         self.capacity = capacity
         self.random_state = random_state
 
-    def _design(self, **reading: Any) -> Design:
-        return self._packed_design(**reading)
-
-    def _update(self, leaving: np.ndarray | None) -> Guarantee:
-        if leaving is not None:
-            n_weights = (len(self.classes_) - 1) * len(self._penalty(1))
-            if not should_swap(self.mechanism, self.epsilon, n_weights):
-                self._check_features_are_fresh()
+    def _solve(self, rows: RowStore, change: Change | None, cache: Any) -> Outcome:
+        n_columns = self.n_features_in_ + self.fit_intercept
+        if change is not None and not self._swaps((len(self.classes_) - 1) * n_columns):
+            self._need_fresh_features()
         # From a cold start the result is a function of the retained rows alone, so
         # the guarantee does not rest on this tolerance.
         goal = Goal(tolerance=lambda weight: 1e-3, polish=True)
-        solution, anchor = self._solve(goal, leaving, warm=False)
+        solution, anchor, cache = self._optimise(rows, change, cache, goal, warm=False)
         optimum, n_weights = solution.optimum, solution.optimum.weights.size
-        if should_swap(self.mechanism, self.epsilon, n_weights):
-            # A typical row moves the optimum by about sqrt(d / n) in the metric.
-            reach = self.capacity * math.sqrt(n_weights / optimum.total_weight)
-            weights, guarantee = self._swapped(optimum, anchor, reach)
-        else:
-            weights = optimum.release()
-            guarantee = Guarantee(kind="exact", mechanism="exact logistic solution")
-        self._set_weights(weights)
-        return guarantee
+        if not self._swaps(n_weights):
+            self._need_fresh_features()  # a new class can end the swap
+            self._set_weights(optimum.release())
+            return Outcome(
+                Guarantee(kind="exact", mechanism="exact logistic solution"), cache
+            )
+        # A typical row moves the optimum by about sqrt(d / n) in the metric.
+        reach = self.capacity * math.sqrt(n_weights / optimum.total_weight)
+        anchor = None if len(rows.added) else anchor
+        self._set_weights(self._swapped(optimum, anchor, reach))
+        return Outcome(self._swap_terms(), cache)

@@ -2,25 +2,25 @@
 
 from __future__ import annotations
 
-import math
 from contextlib import suppress
-from numbers import Real
-from typing import Any, NamedTuple
+from functools import partial
+from typing import Any
 
 import numpy as np
 from scipy import sparse
 from sklearn.utils.extmath import row_norms
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from .._compat import Interval, StrOptions, _check_sample_weight, _fit_context
-from .._digest import attributes
+from .._parameters import POSITIVE
 from .._random import RANDOM_STATE_CONSTRAINT, RandomStateLike
-from .._rows import Request, Rows
+from .._rows import RowStore
 from .._solvers.grid import ROUNDOFF, Unsure, column_sums, snap
+from .._solvers.statistics import Moves, Running
 from .._state import on_one_state
-from ..base import Guarantee
-from ..mechanisms._core_swap import should_swap, swap_offset
-from ._swap import Swapping, swap_terms
+from ..base import Change, Guarantee, Outcome
+from ..mechanisms._core_swap import swap_offset
+from ._base import checked_weights
+from ._swap import SWAP_CONSTRAINTS, Swapping
 
 _CHUNK_ROWS = 8192
 # A downdated sum is rebuilt before cancellation can cost it three digits.
@@ -29,13 +29,13 @@ _MAX_SHRINKAGE = 1e3
 _LEAST_ROUNDINGS_IN_REACH = 1e6
 
 
-def _totals(rows: Rows, positions: np.ndarray) -> np.ndarray:
+def _totals(rows: RowStore, n_features: int, positions: np.ndarray) -> np.ndarray:
     """Sum each column's values, their sizes, and those that are not 0, with weights.
 
     The last column is the weights' own.
     """
     starts = range(0, len(positions), _CHUNK_ROWS)
-    totals = np.zeros((len(starts), 3, rows.storage("X").shape[1] + 1))
+    totals = np.zeros((len(starts), 3, n_features + 1))
     with np.errstate(over="ignore", invalid="ignore"):
         for total, start in zip(totals, starts, strict=True):
             chunk = positions[start : start + _CHUNK_ROWS]
@@ -50,41 +50,6 @@ def _totals(rows: Rows, positions: np.ndarray) -> np.ndarray:
             total[:, :-1] = column_sums(terms), weights @ abs(X), counted @ (X != 0)
             total[:, -1] = weight, weight, counted.sum()
         return column_sums(totals)
-
-
-class _Sums(NamedTuple):
-    """The totals as they were built, and apart from them those of rows that left."""
-
-    built: np.ndarray
-    removed: np.ndarray
-    signed: np.ndarray
-    absolute: np.ndarray
-    n_requests: int = 0
-
-    @classmethod
-    def of(cls, rows: Rows) -> _Sums:
-        built = _totals(rows, rows.positions())
-        return cls(built, np.zeros_like(built), built[0], built[1])
-
-    def without(self, deleted: np.ndarray) -> _Sums | None:
-        """Downdate, or return None if too few digits would be left."""
-        removed = self.removed + deleted
-        signed, absolute, n_nonzero = self.built - removed
-        in_use = n_nonzero > 0
-        if np.any(in_use & (absolute < self.built[1] / _MAX_SHRINKAGE)):
-            return None
-        signed, absolute = signed * in_use, absolute * in_use
-        return _Sums(self.built, removed, signed, absolute, self.n_requests + 1)
-
-    def rounded_mean(self, n_rows: int) -> np.ndarray:
-        """Return the mean to release, or raise ``Unsure``."""
-        weight, errors = self.signed[-1], None
-        mean, sizes = self.signed[:-1] / weight, self.absolute[:-1] / weight
-        if self.n_requests:
-            worn = 2 * self.built[1] + math.sqrt(self.n_requests) * self.removed[1]
-            errors = worn[:-1] * (sizes > 0) + worn[-1] * np.abs(mean)
-            errors *= ROUNDOFF / weight
-        return snap(mean, sizes, errors, n_rows)
 
 
 class CoreSwapMean(Swapping):
@@ -142,10 +107,8 @@ class CoreSwapMean(Swapping):
     """
 
     _parameter_constraints: dict[str, list[Any]] = {
-        "epsilon": [Interval(Real, 0, None, closed="neither")],
-        "data_norm": [Interval(Real, 0, None, closed="neither")],
-        "mechanism": [StrOptions({"auto", "swap", "exact"})],
-        "capacity": [Interval(Real, 0, None, closed="neither")],
+        **SWAP_CONSTRAINTS,
+        "data_norm": [POSITIVE],
         "random_state": RANDOM_STATE_CONSTRAINT,
     }
 
@@ -166,8 +129,7 @@ class CoreSwapMean(Swapping):
         self.capacity = capacity
         self.random_state = random_state
 
-    @_fit_context(prefer_skip_nested_validation=True)
-    def fit(
+    def fit(  # type: ignore[override]
         self,
         X: Any,
         y: Any = None,
@@ -193,7 +155,7 @@ class CoreSwapMean(Swapping):
         self : object
             The fitted estimator.
         """
-        return self._fit_afresh(X, sample_weight=sample_weight, sample_ids=sample_ids)
+        return super().fit(X, sample_weight=sample_weight, sample_ids=sample_ids)
 
     @on_one_state
     def score(self, X: Any, y: Any = None) -> float:
@@ -221,80 +183,60 @@ class CoreSwapMean(Swapping):
         )
         return -float(distances.mean())
 
-    def _learn(self, X: Any, sample_weight: Any, sample_ids: Any) -> Guarantee:
-        X = self._read_features(X)
-        if sample_weight is not None:
-            sample_weight = _check_sample_weight(
-                sample_weight, X, dtype=np.float64, ensure_non_negative=True
-            )
-        self._rows = Rows({"X": X, "sample_weight": sample_weight}, sample_ids)
-        return self._release_mean(anchor=None)
+    def read_rows(
+        self, X: Any, y: Any, *, reset: bool, sample_weight: Any = None
+    ) -> dict[str, Any]:
+        floats = [np.float64, np.float32]
+        X = validate_data(self, X, accept_sparse="csr", dtype=floats, reset=reset)
+        return {"X": X, "sample_weight": checked_weights(sample_weight, X, reset)}
 
-    def _forget(self, request: Request) -> Guarantee:
-        assert request.positions is not None
-        if self._cache is not None:
-            self._cache = self._cache.without(_totals(self._rows, request.positions))
-        if self._cache is not None and self._rounding_would_show(self._cache):
-            self._cache = None
-        return self._release_mean(anchor=self.location_)
+    def learn(self, rows: RowStore) -> Outcome:
+        return self._release(rows, self._summed(rows), anchor=None)
 
-    def _rounding_would_show(self, sums: _Sums) -> bool:
-        weight = sums.signed[-1]
-        swaps = should_swap(self.mechanism, self.epsilon, self.n_features_in_)
-        if not (swaps and weight):
-            return False
-        rounding = np.spacing(sums.built[1, :-1]).sum() / weight
-        return bool(self._reach(weight) < _LEAST_ROUNDINGS_IN_REACH * rounding)
+    def update(self, rows: RowStore, change: Change, cache: Any) -> Outcome:
+        anchor = None if len(change.added) else self.location_
+        if cache is not None:
+            with np.errstate(over="ignore", invalid="ignore"), suppress(Unsure):
+                sums = cache.changed(
+                    Moves.of(partial(_totals, rows, self.n_features_in_), change)
+                )
+                return self._release(rows, sums, anchor)
+        return self._release(rows, self._summed(rows), anchor)
 
-    def _reach(self, weight: float) -> float:
-        """Return how far `capacity` more rows from the ball could move the mean."""
-        return 2 * self.data_norm * self.capacity / (weight + self.capacity)
+    def _summed(self, rows: RowStore) -> Running[np.ndarray]:
+        return Running(_totals(rows, self.n_features_in_, rows.positions()))
 
-    def _relearn(self, request: Request) -> Guarantee:
-        return self._release_mean(anchor=None)
-
-    def _read_features(self, X: Any) -> Any:
-        return validate_data(
-            self, X, accept_sparse="csr", dtype=[np.float64, np.float32]
-        )
-
-    def _recompute(self) -> None:
-        if self.certificate_.kind == "exact":
-            self._release_mean(anchor=None)
-
-    def _release_mean(self, anchor: np.ndarray | None) -> Guarantee:
-        if self._cache is None:
-            self._cache = _Sums.of(self._rows)
-        sums, weight = self._cache.signed[:-1], self._cache.signed[-1]
-        if weight == 0:
-            raise ValueError("Every row's sample weight is zero, so there is no mean.")
-        if not np.isfinite(self._cache.absolute).all():
+    def _release(
+        self, rows: RowStore, sums: Running[np.ndarray], anchor: Any
+    ) -> Outcome:
+        """Release the mean, or raise ``Unsure`` if rounding in changed sums could show."""
+        in_use, gross = sums.now[2] > 0, sums.gross[1]
+        signed, absolute = sums.now[:2] * in_use
+        if sums.n_changes and not np.all(
+            ~in_use | (absolute >= gross / _MAX_SHRINKAGE)
+        ):
+            raise Unsure
+        if not np.isfinite(absolute).all():
             raise ValueError("The sum of the rows overflows float64. Scale them down.")
-
-        if not should_swap(self.mechanism, self.epsilon, sums.size):
-            self.location_ = self._exact_mean()
-            return Guarantee(kind="exact", mechanism="exact mean")
-        mean = sums / weight
+        if (weight := signed[-1]) == 0:
+            raise ValueError("Every row's sample weight is zero, so there is no mean.")
+        mean, sizes = signed[:-1] / weight, absolute[:-1] / weight
+        if not self._swaps(mean.size):
+            errors = None
+            if sums.n_changes:
+                worn = 2 * gross + sums.wear(lambda totals: totals[1])
+                errors = worn[:-1] * (sizes > 0) + worn[-1] * np.abs(mean)
+                errors *= ROUNDOFF / weight
+            self.location_ = snap(mean, sizes, errors, rows.n_retained)
+            return Outcome(Guarantee(kind="exact", mechanism="exact mean"), sums)
+        # How far `capacity` more rows from the ball could move the mean.
+        reach = 2 * self.data_norm * self.capacity / (weight + self.capacity)
+        rounding = np.spacing(gross[:-1]).sum() / weight
+        if sums.n_changes and reach < _LEAST_ROUNDINGS_IN_REACH * rounding:
+            raise Unsure
         pull = np.zeros_like(mean) if anchor is None else anchor - mean
-        self.location_ = mean + swap_offset(
-            pull, self.epsilon, self._reach(weight), self._generator()
-        )
-        return swap_terms(self.epsilon)
-
-    def _exact_mean(self) -> np.ndarray:
-        with suppress(Unsure):
-            return self._cache.rounded_mean(self._rows.n_retained)
-        self._cache = _Sums.of(self._rows)
-        return self._cache.rounded_mean(self._rows.n_retained)
-
-    def _predictive_state(self) -> dict[str, Any]:
-        return attributes(self, ("location_", "feature_names_in_"))
-
-    def _export(self) -> CoreSwapMean:
-        exported: Any = CoreSwapMean(**self.get_params() | {"random_state": None})
-        vars(exported).update(attributes(self, ("n_features_in_", "feature_names_in_")))
-        exported.location_ = self.location_.copy()
-        return exported
+        self.location_ = mean + swap_offset(pull, self.epsilon, reach, self.generator())
+        return Outcome(self._swap_terms(), sums)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

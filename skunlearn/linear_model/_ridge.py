@@ -4,40 +4,33 @@ from __future__ import annotations
 
 import math
 from dataclasses import replace
-from numbers import Real
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 from sklearn.base import MultiOutputMixin, RegressorMixin
 from sklearn.linear_model import Ridge
-from sklearn.utils.metaestimators import available_if
+from sklearn.utils import assert_all_finite
 
-from .._compat import ZERO_WEIGHTS_ALLOWED, Interval, _check_sample_weight, _fit_context
+from .._parameters import NOT_NEGATIVE
 from .._random import RandomStateLike
-from .._rows import Request, Rows, check_aligned
-from .._rows._dask import is_dask
-from .._rows._fingerprints import appended, fingerprinted, fingerprints, match
-from .._rows._sums import Chunk
+from .._rows import RowStore
+from .._rows._dask import is_dask, row_shape
 from .._solvers.grid import Unsure
+from .._solvers.linear.coordinates import Optimum
 from .._solvers.linear.design import MAX_DENSE_PARAMETERS
 from .._solvers.linear.exact_ridge import downdate_exactly, solve_exactly
 from .._solvers.linear.ledger import Ledger
 from .._solvers.linear.ridge import solve_ridge
 from .._state import on_one_state
-from ..base import Guarantee, _now
-from ..mechanisms._core_swap import should_swap
-from ._base import COMMON_CONSTRAINTS, SWAP_CONSTRAINTS, LinearUnlearner
+from ..base import Change, Guarantee, Outcome
+from ..base._protocol import Tags
+from ..base._transaction import Transaction, lock_of
+from ._base import COMMON_CONSTRAINTS, LinearUnlearner, checked_weights
 from ._dask import DaskSupport, lazy_on_dask
-from ._swap import Swapping
+from ._swap import SWAP_CONSTRAINTS, Swapping
 
 _EXACT = Guarantee(kind="exact", mechanism="exact ridge solution")
-
-
-def _keeps_no_rows(model: CoreSwapRidge) -> bool:
-    if model.keep_data:
-        raise AttributeError("partial_fit needs keep_data=False.")
-    return True
 
 
 class CoreSwapRidge(
@@ -68,7 +61,7 @@ class CoreSwapRidge(
     keep_data : bool, default=True
         Whether to keep the rows. If False, the model keeps its sums and a fingerprint
         of each row. A request must then bring its rows, the certificate covers the
-        weights only, and ``partial_fit`` is available.
+        weights only, and there is no ``correct``.
     random_state : int, Generator, RandomState or None, default=None
         Seeds the swap. Leave it None in production: whoever knows the seed can
         subtract the noise.
@@ -106,12 +99,12 @@ class CoreSwapRidge(
     """
 
     _parameter_constraints = {
-        "alpha": [Interval(Real, 0, None, closed="left")],
+        "alpha": [NOT_NEGATIVE],
         **COMMON_CONSTRAINTS,
         **SWAP_CONSTRAINTS,
         "keep_data": ["boolean"],
     }
-    __metadata_request__partial_fit = {"sample_ids": True}
+    _saved = ("_sums", "_target_shape")
 
     # The fields of a Ledger, in a model that keeps no rows.
     _sums: dict[str, Any] | None = None
@@ -136,8 +129,7 @@ class CoreSwapRidge(
         self.keep_data = keep_data
         self.random_state = random_state
 
-    @_fit_context(prefer_skip_nested_validation=True)
-    def fit(
+    def fit(  # type: ignore[override]
         self, X: Any, y: Any, sample_weight: Any = None, *, sample_ids: Any = None
     ) -> CoreSwapRidge:
         """Fit the model, and by default keep a copy of the rows.
@@ -158,51 +150,7 @@ class CoreSwapRidge(
         self : object
             The fitted estimator.
         """
-        return self._fit_afresh(
-            X, y, sample_weight=sample_weight, sample_ids=sample_ids
-        )
-
-    @available_if(_keeps_no_rows)
-    @_fit_context(prefer_skip_nested_validation=True)
-    def partial_fit(
-        self, X: Any, y: Any, sample_weight: Any = None, *, sample_ids: Any = None
-    ) -> CoreSwapRidge:
-        """Add rows to a model with ``keep_data=False``, and issue a certificate.
-
-        The rows take the next positions, after all that have ever been given. The
-        parameters that apply are those that the first batch saw.
-
-        Parameters
-        ----------
-        X : {array-like, sparse matrix} of shape (n_samples, n_features)
-            The features.
-        y : array-like of shape (n_samples,) or (n_samples, n_targets)
-            The targets.
-        sample_weight : array-like of shape (n_samples,), default=None
-            How many times each row counts.
-        sample_ids : array-like of shape (n_samples,), default=None
-            Strings or integers. Give them with every batch, or with none.
-
-        Returns
-        -------
-        self : object
-            The estimator, fitted to all the rows that have arrived and not left.
-        """
-        with self._lock():
-            if "history_" not in vars(self):
-                return self.fit(X, y, sample_weight, sample_ids=sample_ids)
-            if self._sums is None:
-                raise ValueError(
-                    "This model was fitted with keep_data=True: fit again."
-                )
-            created, draft = _now(), self._as_fitted()
-            check_aligned(X, sample_weight=sample_weight, sample_ids=sample_ids)
-            draft._release += 1
-            guarantee = draft._add(X, y, sample_weight, sample_ids)
-            draft._certify(guarantee, 0, None, created)
-            draft._take_params_from(self)
-            self._commit(draft)
-        return self
+        return super().fit(X, y, sample_weight=sample_weight, sample_ids=sample_ids)
 
     def unlearn(
         self,
@@ -243,13 +191,18 @@ class CoreSwapRidge(
         self : object
             The updated estimator.
         """
-        with self._lock():
-            extra = {}
-            if X is not None or y is not None or sample_weight is not None:
-                extra["brought"] = X, y, sample_weight, errors == "ignore"
-            draft = self._draft_request(idx, ids, errors, request_id, **extra)
-            if draft is not None:
-                self._commit(draft)
+        with lock_of(self):
+            transaction = Transaction.on(self, request_id)
+            if request := transaction.resolve(idx, ids, errors):
+                if X is not None or y is not None or sample_weight is not None:
+                    brought = None
+                    if X is not None and y is not None:
+                        y = np.atleast_1d(y) if np.isscalar(y) else y
+                        params = {"sample_weight": sample_weight}
+                        brought = transaction.read(X, y, None, params).columns
+                    request = request._replace(brought=(brought, errors == "ignore"))
+                transaction.change(request)
+                transaction.commit()
         return self
 
     @on_one_state
@@ -269,40 +222,29 @@ class CoreSwapRidge(
         """
         return self._outputs(X)
 
-    def _learn(self, X: Any, y: Any, sample_weight: Any, sample_ids: Any) -> Guarantee:
-        if not self.keep_data:
-            return self._add(X, y, sample_weight, sample_ids)
-        # The sums show a NaN too, which spares a pass to look for one.
-        self._rows = self._store(
-            X, y, sample_weight, sample_ids, ensure_all_finite=False
-        )
-        try:
-            return self._update(None)
-        except ValueError:
-            if not is_dask(X):
-                self._validate_rows(X, y="no_validation")  # for its clearer message
-            raise
-
-    # Reading rows, in memory or in Dask collections
-
-    def _checked(
-        self, X: Any, y: Any, weight: Any, reset: bool, **checks: Any
-    ) -> tuple[Any, ...]:
-        """Validate rows in memory, and give y a column for each target."""
+    def read_rows(
+        self, X: Any, y: Any, *, reset: bool, sample_weight: Any = None
+    ) -> dict[str, Any]:
+        if is_dask(X):
+            columns = self._referred_to(X, y, sample_weight, reset)
+            self._check_targets(row_shape(y), reset)
+            return columns
+        # The first sums show a NaN too, which spares a pass to look for one.
+        is_checked_later = reset and self.keep_data
         X, y = self._validate_rows(
-            X, y, multi_output=True, y_numeric=True, reset=reset, **checks
+            X,
+            y,
+            multi_output=True,
+            y_numeric=True,
+            reset=reset,
+            ensure_all_finite=not is_checked_later,
         )
         y = np.asarray(y.toarray() if sparse.issparse(y) else y, dtype=np.float64)
         if not np.isfinite(y).all():  # None and "nan" pass scikit-learn's check
             raise ValueError("Input y contains NaN or infinity.")
         self._check_targets(y.shape[1:], reset)
-        if weight is not None:
-            # The rows that join or leave a model may all weigh nothing.
-            checks = {} if reset else ZERO_WEIGHTS_ALLOWED
-            weight = _check_sample_weight(
-                weight, X, dtype=np.float64, ensure_non_negative=True, **checks
-            )
-        return X, y.reshape(len(y), -1), weight
+        weights = checked_weights(sample_weight, X, reset)
+        return {"X": X, "y": y.reshape(len(y), -1), "sample_weight": weights}
 
     def _check_targets(self, shape: tuple[int, ...], reset: bool) -> None:
         if reset:
@@ -313,112 +255,99 @@ class CoreSwapRidge(
                 f"{math.prod(self._target_shape)}."
             )
 
-    def _store(
-        self, X: Any, y: Any, weight: Any, ids: Any, reset: bool = True, **checks: Any
-    ) -> Rows:
-        if is_dask(X):
-            rows = self._refer_to(X, y, weight, ids, reset)
-            self._check_targets(rows.target_shape, reset)
-            return rows
-        X, y, weight = self._checked(X, y, weight, reset, **checks)
-        return Rows({"X": X, "y": y, "sample_weight": weight}, ids)
+    def learn(self, rows: RowStore) -> Outcome:
+        try:
+            return super().learn(rows)
+        except ValueError:
+            if "X" in rows:  # for its clearer message
+                assert_all_finite(
+                    rows.retained("X"),
+                    input_name="X",
+                    estimator_name=type(self).__name__,
+                )
+            raise
 
-    # With keep_data=False
+    def _solve(self, rows: RowStore, change: Change | None, cache: Any) -> Outcome:
+        penalty, n_targets = self._penalty(self.alpha), math.prod(self._target_shape)
+        ledger = None if self.keep_data else self._follow_ledger(rows, change)
+        if self._swaps(len(penalty) * n_targets):
+            if ledger is not None:
+                optimum, error = ledger.solve(penalty, change is None)
+            else:
+                design = self._design(rows)
+                optimum, error, cache = solve_ridge(
+                    design, penalty, cache, self._moves(design, change, cache)
+                )
+            self._set_weights(
+                self._swap(
+                    optimum,
+                    error,
+                    is_anchored=change is not None and not len(change.added),
+                )
+            )
+            guarantee = self._swap_terms()
+        else:
+            if ledger is not None:
+                weights = ledger.solve_exactly(penalty, change is None)
+            else:
+                weights, cache = self._solve_exactly(rows, penalty, change, cache)
+            self._publish(weights, rescaling=None)
+            guarantee = _EXACT
+        if n_targets == 1:
+            self.coef_ = self.coef_[0]
+        if not self._target_shape:
+            self.intercept_ = self.intercept_[0]
+        return Outcome(
+            guarantee if ledger is None else replace(guarantee, covers="weights"), cache
+        )
 
-    def _add(self, X: Any, y: Any, sample_weight: Any, sample_ids: Any) -> Guarantee:
-        """Add rows to the sums, and keep only their fingerprints."""
-        batch = self._store(X, y, sample_weight, sample_ids, reset=self._sums is None)
+    def _follow_ledger(self, rows: RowStore, change: Change | None) -> Ledger:
+        """Bring the sums of a model that keeps no rows up to date."""
         if self.n_features_in_ > MAX_DENSE_PARAMETERS:
             raise ValueError(
                 f"keep_data=False keeps a square matrix of sums, so it takes at most "
                 f"{MAX_DENSE_PARAMETERS:,} features. Got {self.n_features_in_:,}."
             )
         if self._sums is None:
-            self._rows = fingerprinted(batch)
             n_columns = self.n_features_in_ + math.prod(self._target_shape)
             ledger = Ledger.blank(n_columns, self.fit_intercept)
         else:
-            self._rows = appended(self._rows, fingerprinted(batch))
             ledger = Ledger(**self._sums)
-        self._sums = ledger.plus(batch.sums(), batch.n_total)._asdict()
-        return self._update(None)
+        if n_added := rows.n_total if change is None else len(change.added):
+            ledger = ledger.plus(rows.reader(), n_added)
+        if rows.brought is not None:
+            ledger = ledger.minus(rows.brought)
+        self._sums = ledger._asdict()
+        return ledger
 
-    def _forget(  # type: ignore[override]
-        self, request: Request, brought: tuple[Any, ...] | None = None, **extra: Any
-    ) -> Guarantee:
-        if self._sums is not None:
-            leaving = self._find(request, *brought or (None, None, None, False))
-            self._sums = Ledger(**self._sums).minus(leaving)._asdict()
-        elif brought is not None:
-            raise ValueError(
-                "X, y and sample_weight are for a model with keep_data=False. This "
-                "one finds its own rows. To give it Dask data again, call attach."
-            )
-        return super()._forget(request, **extra)
-
-    def _find(self, request: Request, X: Any, y: Any, weight: Any, skip: bool) -> Chunk:
-        """Pick a request's rows out of those that came with it."""
-        assert request.positions is not None
-        if X is None or y is None:
-            raise ValueError(
-                "This model keeps no rows (keep_data=False), so a request must bring "
-                "them: unlearn(idx, X=rows, y=targets)."
-            )
-        X, y, weight = self._checked(
-            X, np.atleast_1d(y) if np.isscalar(y) else y, weight, reset=False
-        )
-        places = match(self._rows, request.positions, fingerprints(X, y, weight), skip)
-        weight = np.ones(len(places)) if weight is None else weight[places]
-        return Chunk(X[places], y[places], weight, request.positions)
-
-    # Solving and releasing
-
-    def _exact_weights(
-        self, penalty: np.ndarray, leaving: np.ndarray | None
-    ) -> np.ndarray:
+    def _solve_exactly(
+        self, rows: RowStore, penalty: np.ndarray, change: Change | None, cache: Any
+    ) -> tuple[np.ndarray, Any]:
         """Return weights for the present features, with no trace of a deleted row."""
-        if self._sums is not None:
-            return Ledger(**self._sums).solve_exactly(penalty, not self.history_)
-        n_rows = self._rows.n_retained
+        design = self._design(rows)
+        moves = self._moves(design, change, cache)
         try:
-            weights, self._cache = downdate_exactly(
-                self._design(), penalty, self._cache, leaving, n_rows, self._rescaling
+            return downdate_exactly(
+                design, penalty, cache, moves, rows.n_retained, self._rescaling
             )
-            return weights
         except Unsure:
-            self._check_features_are_fresh()
-        weights, self._cache = solve_exactly(self._packed_design(), penalty, n_rows)
-        return weights
+            self._need_fresh_features()
+        return solve_exactly(self._design(rows, packed=True), penalty, rows.n_retained)
 
-    def _swap(
-        self, penalty: np.ndarray, leaving: np.ndarray | None
-    ) -> tuple[np.ndarray, Guarantee]:
-        if self._sums is not None:
-            optimum, error = Ledger(**self._sums).solve(penalty, not self.history_)
-        else:
-            optimum, error, self._cache = solve_ridge(
-                self._design(), penalty, self._cache, leaving
-            )
+    def _swap(self, optimum: Optimum, error: float, is_anchored: bool) -> np.ndarray:
         n, (n_targets, _) = optimum.total_weight, optimum.weights.shape
         residual = math.sqrt(error / (n * n_targets))
         reach = self.capacity * residual * math.sqrt(optimum.weights.size / n)
-        anchor = None if leaving is None else self._released_weights()
-        return self._swapped(optimum, anchor, reach)
+        return self._swapped(
+            optimum, self._released_weights() if is_anchored else None, reach
+        )
 
-    def _update(self, leaving: np.ndarray | None) -> Guarantee:
-        penalty = self._penalty(self.alpha)
-        n_targets = math.prod(self._target_shape)
-        if should_swap(self.mechanism, self.epsilon, len(penalty) * n_targets):
-            weights, guarantee = self._swap(penalty, leaving)
-            self._set_weights(weights)
-        else:
-            guarantee = _EXACT
-            self._publish(self._exact_weights(penalty, leaving), rescaling=None)
-        if n_targets == 1:
-            self.coef_ = self.coef_[0]
-        if not self._target_shape:
-            self.intercept_ = self.intercept_[0]
-        return guarantee if self._sums is None else replace(guarantee, covers="weights")
-
-    def _template(self) -> Ridge:
+    def _stock(self) -> Ridge:
         return Ridge(self.alpha, fit_intercept=self.fit_intercept)
+
+    def __unlearning_tags__(self) -> Tags:
+        tags = super().__unlearning_tags__()
+        if not self.keep_data:
+            return tags._replace(keeps="fingerprints", is_downdated=False)
+        # With no penalty, which of several optima is shortest depends on the scales.
+        return tags if self.alpha else tags._replace(follows="nothing")

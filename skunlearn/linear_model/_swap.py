@@ -2,12 +2,17 @@
 
 from __future__ import annotations
 
+from .._compat import StrOptions
+from .._parameters import POSITIVE
 from ..base import BaseUnlearner, Guarantee
+from ..base._protocol import Tags
 from ..mechanisms._core_swap import should_swap
 
-
-def swap_terms(epsilon: float) -> Guarantee:
-    return Guarantee(kind="pure", mechanism="core swap", epsilon=epsilon)
+SWAP_CONSTRAINTS = {
+    "epsilon": [POSITIVE],
+    "mechanism": [StrOptions({"auto", "swap", "exact"})],
+    "capacity": [POSITIVE],
+}
 
 
 class Swapping(BaseUnlearner):
@@ -16,8 +21,23 @@ class Swapping(BaseUnlearner):
     epsilon: float
     mechanism: str
 
-    def _possible_swap(self) -> Guarantee | None:
-        # Only a pipeline's steps can hand over more features after a deletion.
-        if self._is_step and should_swap(self.mechanism, self.epsilon, 1):
-            return swap_terms(self.epsilon)
-        return None
+    def _swaps(self, n_weights: int) -> bool:
+        return should_swap(self.mechanism, self.epsilon, n_weights)
+
+    def _swap_terms(self) -> Guarantee:
+        is_seeded = self._seed is not None
+        return Guarantee(
+            kind="pure", mechanism="core swap", epsilon=self.epsilon, seeded=is_seeded
+        )
+
+    def _may_have_gained_a_class(self) -> bool:
+        """Tell whether a release may have more weights than an earlier one had."""
+        history = vars(self).get("_history")
+        has_grown = history and self._rows.n_total != history.first.n_retained
+        return bool(has_grown and "classes_" in vars(self))
+
+    def __unlearning_tags__(self) -> Tags:
+        tags = super().__unlearning_tags__()._replace(is_downdated=True, digested=())
+        if self._swaps(1) and (self._is_step or self._may_have_gained_a_class()):
+            return tags._replace(weaker=self._swap_terms())
+        return tags

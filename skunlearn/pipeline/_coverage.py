@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
-from .._nested import describe
+from .._nested import describe, is_certified, leaves_with_input
 from .._refit import Survivors
-from .._rows import Rows
-from ..accounting import epsilon_spent
+from ..accounting import NoiseRecord, epsilon_spent
 from ..base import Guarantee
+from ..base._transaction import noise_stream
 from ._steps import handling, is_private, registration
 
 Steps = list[tuple[str, Any]]
@@ -23,18 +22,24 @@ def fitted_on_these_rows(name: str, step: Any) -> str:
     return f"The step {describe(name, step)}, fitted on these rows."
 
 
-def paid_for(last: Guarantee, steps: Steps) -> Steps:
-    """List the private steps whose budgets add to the last step's."""
+def paid_for(last: Guarantee, steps: Steps, within: Any = None) -> Steps:
+    """List the private steps whose budgets add to that of the last, ``within``."""
     if last.kind != "private":
         return []
-    private = [(name, step) for name, step in steps if is_private(step)]
+    if not (private := [(name, step) for name, step in steps if is_private(step)]):
+        return []
     # Budgets add only if the noises are independent.
-    streams = Counter(step._stream() for _, step in private)
+    inner = leaves_with_input(within, None)
+    drawing = [
+        *dict(private).values(),
+        *(part for _, part, _ in inner if is_certified(part)),
+    ]
+    streams = Counter(map(noise_stream, drawing))
     return [
         (name, step)
         for name, step in private
         if step.certificate_.unit == last.unit
-        and (step._stream() is None or streams[step._stream()] == 1)
+        and (noise_stream(step) is None or streams[noise_stream(step)] == 1)
     ]
 
 
@@ -45,6 +50,7 @@ def extend(
     survivors: Survivors,
     *,
     are_updated: bool,
+    earlier_noise: tuple[NoiseRecord, ...] = (),
 ) -> Guarantee:
     """Take the earlier steps into account.
 
@@ -52,6 +58,8 @@ def extend(
     end the privacy of the retained rows, and are named as not covered unless they
     ``are_updated``.
     """
+    if not (steps or survivors.assumptions or survivors.not_covered):
+        return last
     assumptions = [*last.assumptions, *survivors.assumptions]
     not_covered = list(last.not_covered)
     noise, delta, covers = last.noise, last.delta, last.covers
@@ -68,6 +76,7 @@ def extend(
         elif handling(step).kind not in ("fixed", "frozen"):
             protects_retained = False
             not_covered += [fitted_on_these_rows(name, step)] * (not are_updated)
+    noise = (*earlier_noise, *noise)
     if protects_retained and survivors.assumptions:
         assumptions.append(_ALL_ROWS)
     return replace(
@@ -78,19 +87,8 @@ def extend(
         delta=delta,
         noise=noise,
         covers=covers,
+        seeded=last.seeded or any(step.certificate_.seeded for _, step in paid),
         protects_retained=protects_retained,
         assumptions=tuple(dict.fromkeys(assumptions)),
         not_covered=tuple(dict.fromkeys([*not_covered, *survivors.not_covered])),
     )
-
-
-def is_seeded(steps: Iterable[tuple[str, Any]]) -> bool:
-    """Tell whether one of some private steps drew its noise from a seed."""
-    return any(step.certificate_.seeded for _, step in steps)
-
-
-def splits_an_id(rows: Rows) -> bool:
-    """Tell whether the request under way takes only some rows of an id."""
-    leaving, staying = rows.ids(rows._leaving), rows.ids(rows.positions())
-    assert leaving is not None and staying is not None
-    return not set(leaving.tolist()).isdisjoint(staying.tolist())

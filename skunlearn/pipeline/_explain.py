@@ -6,8 +6,7 @@ from typing import Any
 
 from sklearn.pipeline import Pipeline
 
-from .._nested import describe, is_container, walk
-from ..base import BaseUnlearner
+from .._nested import describe, is_container, is_unlearner, walk
 from ._steps import Handling, handling
 
 _ACTIONS = {
@@ -57,7 +56,7 @@ def when_refitting(head: Pipeline, name: str, last: Any) -> str:
     follows = Handling("follows", "it goes with the last step")
     lines = [_line(key, s, follows) for key, s in walk(head) if not is_container(s)]
     reason = "it cannot unlearn"
-    if isinstance(last, BaseUnlearner):
+    if is_unlearner(last):
         reason = "it has keep_data=False, or a step was changed after fit"
     lines.append(_line(name, last, Handling("refit", reason)))
     return "\n".join([*lines, _verdict([name])])

@@ -7,26 +7,32 @@ from collections import Counter
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+import numpy as np
 from sklearn import get_config
 from sklearn.base import clone
 from sklearn.pipeline import Pipeline
-from sklearn.utils.metadata_routing import MetadataRequest, get_routing_for_object
+from sklearn.utils.metadata_routing import (
+    MetadataRequest,
+    get_routing_for_object,
+    process_routing,
+)
 from sklearn.utils.validation import has_fit_parameter
 
-from .._compat import SETTINGS
+from .._compat import SETTINGS, check_steps
 from .._nested import (
     is_placeholder,
     is_unlearner,
     last_name,
     named_chain,
     overridden,
+    replace_settings,
     settings,
 )
 from .._random import generator, seed_from
 from .._refit import FitCall, caches, check_can_clone, splits_following
 from .._refit._call import IDS
 from .._refit._rewritten import Rewritten, as_given
-from .._rows import Rows
+from .._rows import RowStore
 
 _GROUPS = "sensitive_features"
 
@@ -43,12 +49,22 @@ def _stock_clone(pipeline: Any) -> Pipeline:
 
     Only the outermost keeps rows, so that there is one copy to erase.
     """
-    cloned = clone(pipeline)
-    for part in (cloned, *cloned.get_params().values()):
-        is_ours = isinstance(part, Pipeline) and is_unlearner(part)
-        if is_ours and "history_" not in vars(part):  # a frozen one is not a clone
-            part.__class__ = Pipeline
-    vars(cloned).update({k: v for k, v in vars(pipeline).items() if k in SETTINGS})
+
+    def as_plain(owner: Any, key: str, part: Any) -> Any:
+        if not (isinstance(part, Pipeline) and is_unlearner(part)):
+            return part
+        plain = Pipeline(
+            part.steps,
+            transform_input=part.transform_input,
+            memory=part.memory,
+            verbose=part.verbose,
+        )
+        plain.__dict__.update({k: v for k, v in vars(part).items() if k in SETTINGS})
+        return plain
+
+    cloned = as_plain(None, "", clone(pipeline))
+    cloned.__dict__.update({k: v for k, v in vars(pipeline).items() if k in SETTINGS})
+    replace_settings(cloned, as_plain)
     return cloned
 
 
@@ -62,7 +78,7 @@ def _check_no_memory(pipeline: Any) -> None:
 
 
 def _check_can_fit(pipeline: Any, X: Any) -> None:
-    Pipeline(pipeline.steps)._validate_steps()
+    check_steps(Pipeline(pipeline.steps))
     for name, step in named_chain(pipeline):
         if isinstance(step, type):
             raise TypeError(
@@ -74,6 +90,26 @@ def _check_can_fit(pipeline: Any, X: Any) -> None:
             "This pipeline copies its rows into memory, so it cannot take Dask data. "
             "Pass that to CoreSwapRidge or NewtonUnlearnLogistic directly."
         )
+
+
+def spelt_out(pipeline: Any, params: dict[str, Any]) -> tuple[dict[str, Any], Any]:
+    """Give bare parameters their step's name. Return the ids that the last step is given."""
+    to_last, params = f"{last_name(pipeline)}__", dict(params)
+    for name, value in params.items():
+        if name.endswith(_GROUPS) and isinstance(value, Mapping):  # of columns
+            params[name] = list(zip(*value.values(), strict=True))
+    if not get_config()["enable_metadata_routing"]:
+        for name in params.keys() & {_GROUPS, "sample_weight"}:
+            params[to_last + name] = params.pop(name)
+    sample_ids = params.pop(to_last + IDS, None)
+    return params, sample_ids
+
+
+def _earlier(pipeline: Any, names: Any) -> list[str]:
+    """Name the parameters that go to steps before the last."""
+    if get_config()["enable_metadata_routing"]:
+        return _consumed(_without_last(pipeline), "fit_transform", names)
+    return [name for name in names if not name.startswith(f"{last_name(pipeline)}__")]
 
 
 class Fitted(NamedTuple):
@@ -93,26 +129,39 @@ class Fitter(NamedTuple):
     rewritten: Rewritten
 
     @classmethod
-    def of(
-        cls, pipeline: Any, X: Any, y: Any, params: dict[str, Any], rewritten: Rewritten
-    ) -> tuple[Fitter, Rows]:
+    def of(cls, pipeline: Any, X: Any, y: Any, params: dict[str, Any]) -> Fitter:
         _check_can_fit(pipeline, X)
-        to_last = f"{last_name(pipeline)}__"
-        params = {name: value for name, value in params.items() if value is not None}
-        sample_ids = params.pop(IDS, None)
-        if sample_ids is None:
-            sample_ids = params.pop(to_last + IDS, None)
-        for name, value in params.items():
-            if name.endswith(_GROUPS) and isinstance(value, Mapping):  # of columns
-                params[name] = list(zip(*value.values(), strict=True))
-        if get_config()["enable_metadata_routing"]:
-            earlier = _consumed(_without_last(pipeline), "fit_transform", params)
+        return cls(FitCall.of(pipeline, X, y, params), _earlier(pipeline, params), {})
+
+    def after(self, pipeline: Any, rows: RowStore) -> Fitter:
+        """Return the fitter after a change, which may erase copies or bring weights."""
+        call = self.call.after(rows)
+        if len(call.per_row) == len(self.call.per_row):
+            return self._replace(call=call)
+        with self.settings():
+            earlier = _earlier(pipeline, [*call.per_row, *call.constants])
+        return Fitter(call, earlier, self.rewritten)
+
+    def table_of_last(
+        self, pipeline: Any, rows: RowStore, positions: np.ndarray
+    ) -> tuple[Any, dict[str, Any]]:
+        """Return y for some rows, and the per-row parameters that the last step takes."""
+        params = {
+            k: rows.take(column, positions) for k, column in self.call.per_row.items()
+        }
+        name, last = list(named_chain(pipeline))[-1]
+        if self.call.config["enable_metadata_routing"]:
+            alone = Pipeline([("last", last)])
+            params = {k: params[k] for k in _consumed(alone, "fit", params)}
+            params = process_routing(alone, "fit", **params)["last"]["fit"]
         else:
-            if _GROUPS in params:
-                params[to_last + _GROUPS] = params.pop(_GROUPS)
-            earlier = [name for name in params if not name.startswith(to_last)]
-        call, rows = FitCall.of(pipeline, X, y, sample_ids, params)
-        return cls(call, earlier, rewritten), rows
+            prefix = f"{name}__"
+            params = {
+                k.removeprefix(prefix): v
+                for k, v in params.items()
+                if k.startswith(prefix)
+            }
+        return rows.take("y", positions), {k: v for k, v in params.items() if k != IDS}
 
     def saved(self) -> dict[str, Any]:
         return self._asdict() | {"call": self.call._asdict()}
@@ -124,17 +173,17 @@ class Fitter(NamedTuple):
     def settings(self) -> Any:
         return self.call.settings()
 
-    def run(self, pipeline: Any, rows: Rows, method: str) -> Fitted:
+    def run(self, pipeline: Any, rows: RowStore, method: str) -> Fitted:
         """Fit a clone on the retained rows."""
         return self._fit(_stock_clone(pipeline), method, rows, None, release=0)
 
-    def run_earlier(self, pipeline: Any, rows: Rows, release: int) -> Fitted:
+    def run_earlier(self, pipeline: Any, rows: RowStore, release: int) -> Fitted:
         """Fit a clone but for its last step. The output is that step's features."""
         model = _without_last(pipeline)
         return self._fit(model, "fit_transform", rows, self.earlier, release)
 
     def _fit(
-        self, model: Pipeline, method: str, rows: Rows, names: Any, release: int
+        self, model: Pipeline, method: str, rows: RowStore, names: Any, release: int
     ) -> Fitted:
         _check_no_memory(model)
         positions = rows.positions()
@@ -144,7 +193,7 @@ class Fitter(NamedTuple):
         with (
             self.settings(),
             as_given(model, self.rewritten) as rewritten,
-            splits_following(model, positions, rows.n_total),
+            splits_following(model, positions, self.call.n_rows),
             _own_noise(model, release),
         ):
             if (ids := rows.ids(positions)) is not None:

@@ -2,23 +2,25 @@
 
 The last step decides what a request does:
 
-- It unlearns and keeps its rows (``_delegates``). The earlier steps are updated by a
-  :class:`Plan` or else refitted, and the last step is handed the request.
+- It unlearns and keeps its rows (``_delegates``). An ``Update`` takes the change through
+  the earlier steps, and hands it to the last.
 - It is private and keeps no rows. Nor does the pipeline, and no step changes.
 - It is anything else. A clone of the whole pipeline is fitted again.
 
-The caller holds the step objects, so a draft cannot rebind them. It collects their
-next states in ``_drafts``, and the commit moves those into the caller's objects.
+The caller holds the step objects, so a draft cannot rebind them. It lists their next
+states in ``_parts``, and the commit moves those into the caller's objects.
 """
 
 from __future__ import annotations
 
 import copy
-from dataclasses import replace
+from collections.abc import Iterator
+from contextlib import nullcontext
+from dataclasses import asdict, replace
 from typing import Any
 
-import numpy as np
 from sklearn import pipeline as stock
+from sklearn.utils.validation import validate_data
 
 from .._compat import SETTINGS, _fit_context
 from .._digest import DIGEST_VERSION, model_digest
@@ -27,7 +29,10 @@ from .._nested import (
     as_chain,
     as_stock,
     chosen,
+    is_certified,
     is_placeholder,
+    is_plain_chain,
+    is_unlearner,
     last_name,
     links,
     map_leaves,
@@ -38,19 +43,30 @@ from .._nested import (
 )
 from .._nested._recoder import as_in_stock
 from .._refit import FitCall, Survivors, categories_for, parts_with_rows
-from .._refit._rewritten import Rewritten, without_generators
-from .._rows import Request, Tally
-from .._solvers.grid import Unsure
+from .._refit._rewritten import without_generators
+from .._rows import NO_ROWS, Request, RowStore
 from .._state import same_state, shallow_copy
-from ..base import BaseUnlearner, Guarantee
+from ..accounting import NoiseRecord
+from ..base import BaseUnlearner, Change, Guarantee, Outcome
+from ..base._protocol import Tags
+from ..base._transaction import (
+    Transaction,
+    check_certified,
+    is_step,
+    lock_of,
+    make_step,
+    tags_of,
+)
+from ..certificate import terms_of
 from ..exceptions import warn_of_partial
 from . import _explain
-from ._coverage import extend, is_seeded, paid_for, splits_an_id
-from ._fitting import Fitted, Fitter, with_sample_ids
-from ._plan import MustRefit, Plan
-from ._route import Routes, prepare
+from ._coverage import extend, paid_for
+from ._fitting import Fitter, spelt_out, with_sample_ids
+from ._route import Routes
+from ._updating import Update
 
 _RETRAINED = Guarantee(kind="exact", mechanism="refitting every step")
+_NO_CHANGE = Change(NO_ROWS, NO_ROWS)
 _CHANGED = (
     "A step was changed or refitted after the pipeline's fit, so its certificate no "
     "longer applies. Fit the pipeline again."
@@ -98,18 +114,18 @@ class Pipeline(BaseUnlearner, RecodedPipeline):
     """
 
     __metadata_request__fit: dict[str, Any] = {}
+    _parameter_constraints = stock.Pipeline._parameter_constraints
+    _saved = ("_call", "_categories", "_earlier_noise", "_last_digest", "_survivors")
 
     steps: list[tuple[str, Any]]
-    _cache: Routes | None
     # The fields of a Fitter, as plain data. None where no rows are kept.
     _call: dict[str, Any] | None = None
     # The digest of the last step, if it unlearns, as the pipeline left it.
-    _last_digest: str | None
+    _last_digest: str | None = None
     # The fields of Survivors. They only grow, since what a fit left stays.
     _survivors: dict[str, Any] = Survivors()._asdict()
-    # Only in a draft: the steps' next states, and the rows that the plan must erase.
-    _drafts: list[Any] | None = None
-    _leaving: np.ndarray | None = None
+    # What the private steps spent in the fits that later ones have replaced.
+    _earlier_noise: tuple[dict[str, Any], ...] = ()
 
     @_fit_context(prefer_skip_nested_validation=False)
     def fit(self, X: Any, y: Any = None, **params: Any) -> Pipeline:
@@ -123,7 +139,8 @@ class Pipeline(BaseUnlearner, RecodedPipeline):
             The targets.
         **params : dict
             ``sample_ids`` and ``sensitive_features`` by their bare names, with
-            metadata routing on or off. Any others as in scikit-learn. One that has an
+            metadata routing on or off. A bare ``sample_weight`` goes to the last step
+            if routing is off. Any others as in scikit-learn. One that has an
             entry for each row is erased with the row.
 
         Returns
@@ -154,16 +171,39 @@ class Pipeline(BaseUnlearner, RecodedPipeline):
         str
             One line for each step of the fitted pipeline, and a verdict.
         """
-        with self._lock():
-            self._check_fitted()
-            head, last = self._split()
-            name = last_name(self)
-            if not self._keeps_rows():
+        with lock_of(self):
+            check_certified(self)
+            (head, last), name = self._split(), last_name(self)
+            if self._call is None:
                 return _explain.when_private(head, name, last)
             if not self._delegates():
                 return _explain.when_refitting(head, name, last)
-            routes = self._cache or self._prepare(head, shallow_copy(last))
+            routes = self._cache or self._routes(self._rows.staged(Request()))
             return _explain.when_updating(head, routes.by_step, name, last)
+
+    def export(self) -> stock.Pipeline:
+        """Return a pipeline for serving, with no rows, ids, caches or seed.
+
+        Returns
+        -------
+        sklearn.pipeline.Pipeline
+            It predicts the same.
+
+        Raises
+        ------
+        ValueError
+            If a step needs training rows to work.
+        """
+        with lock_of(self):
+            exported = super().export()
+            with self._fitter().settings() if self._call else nullcontext():
+                part = next(parts_with_rows(exported, self._rows.retained("X")), None)
+        if part:
+            raise ValueError(
+                f"The step {part} needs training rows to work, so this pipeline cannot "
+                "be exported without them."
+            )
+        return exported
 
     def get_metadata_routing(self) -> Any:
         """Return scikit-learn's routing for a pipeline, with ``sample_ids`` added.
@@ -180,297 +220,264 @@ class Pipeline(BaseUnlearner, RecodedPipeline):
 
     # The steps
 
+    def _links(self) -> list[Any]:
+        """List the steps, each in the state that a commit under way gives it."""
+        pending = {id(step): state for step, state in self._parts}
+        return [pending.get(id(step), step) for step in links(self)]
+
     def _split(self) -> tuple[stock.Pipeline, Any]:
         """Return the steps before the last as one flat container, and the last."""
-        named = list(named_chain(self))
-        if self._drafts:
-            named = [(name, self._drafts[i]) for i, (name, _) in enumerate(named)]
-        return as_chain(named[:-1]), named[-1][1]
+        names, steps = (name for name, _ in named_chain(self)), self._links()
+        return as_chain(list(zip(names, steps[:-1], strict=False))), steps[-1]
 
     def _view(self) -> Any:
         """Return a copy that no commit changes. It takes no lock, so it never waits."""
-        while "history_" in vars(self):
+        while "_history" in vars(self):
             now = same_state(self)
-            steps = [
-                step if is_placeholder(step) else same_state(step)
-                for step in now._drafts or links(now)
-            ]
+            steps = [s if is_placeholder(s) else same_state(s) for s in now._links()]
             if vars(now) is vars(self):  # no commit began meanwhile
                 return with_links(now, iter(steps))
         return self
 
-    def _last(self) -> Any:
-        return (self._drafts or links(self))[-1]
-
-    def _stage(self, head: stock.Pipeline, last: Any) -> None:
+    def _stage(self, steps: list[Any]) -> None:
         """Set the states that the commit will give the steps."""
-        self._drafts = [*links(head), last]
-        self._last_digest = last.certificate_.model_digest if _is_step(last) else None
+        pairs = zip(links(self), steps, strict=True)
+        self._parts = (
+            *(
+                (old, new)
+                for old, new in pairs
+                if not (is_placeholder(old) or old is new)
+            ),
+            *_own_fits(self),
+        )
+        last = steps[-1]
+        self._last_digest = last.certificate_.model_digest if is_step(last) else None
 
     def _delegates(self) -> bool:
         """Tell whether the last step is still the unlearner that holds these rows."""
-        last = self._last()
-        return _is_step(last) and last.certificate_.model_digest == self._last_digest
+        last = self._links()[-1]
+        return is_step(last) and last.certificate_.model_digest == self._last_digest
 
-    # Fitting
+    def _digest(self) -> str:
+        steps = self._links()
+        known: dict[int, Any] = {}
+        if (
+            self._delegates()
+            and steps[-1].certificate_.digest_version == DIGEST_VERSION
+        ):
+            known[id(steps[-1])] = self._last_digest
+        chain = as_chain([("", step) for step in steps])
+        return model_digest(recoded(chain, self._categories), known)
 
-    def _fit_call(self) -> Fitter:
+    def _is_intact(self) -> bool:
+        """Tell whether no step was changed or refitted behind the pipeline's back."""
+        latest = self.certificate_
+        if latest.digest_version != DIGEST_VERSION:
+            return latest.matches(self)
+        return self._digest() == latest.model_digest
+
+    def _fitter(self) -> Fitter:
         assert self._call is not None
         return Fitter.restore(self._call)
 
+    def _update_of(self, rows: RowStore, change: Change) -> Update:
+        steps = with_links(self, iter(self._links())) if self._parts else self
+        return Update(steps, self._fitter(), rows, change, bool(self._categories))
+
+    def _routes(self, rows: RowStore) -> Routes:
+        with self._fitter().settings():
+            return self._update_of(rows, _NO_CHANGE).prepare(rows.positions())[0]
+
+    # Fitting
+
     def _fit_by(self, method: str, X: Any, y: Any, params: dict[str, Any]) -> Any:
         """Fit by one of scikit-learn's three methods, and return its output."""
-        rewritten = without_generators(self._call["rewritten"]) if self._call else {}
-        outputs: list[Any] = []
-        self._fit_afresh(X, y, method, rewritten, outputs, params)
-        return outputs[0]
+        with lock_of(self):
+            transaction, sample_ids = Transaction(self), params.pop("sample_ids", None)
+            transaction.begin_fit(X, y, sample_ids, params)
+            if self._call:  # what the last fit wrote into the steps' parameters
+                transaction.draft._call["rewritten"] = without_generators(
+                    self._call["rewritten"]
+                )
+            outcome, output = transaction.draft._fit_steps(transaction.rows, method)
+            transaction.end_fit(outcome)
+            transaction.commit()
+        return output
 
-    def _learn(
-        self,
-        X: Any,
-        y: Any,
-        method: str,
-        rewritten: Rewritten,
-        outputs: list[Any],
-        params: dict[str, Any],
-    ) -> Guarantee:
-        fitter, self._rows = Fitter.of(self, X, y, params, rewritten)
-        given = self._rows.retained("X") if hasattr(X, "__next__") else X
-        self._survivors = Survivors.of_fit(self, "", fitter.call, given)._asdict()
-        fitted = fitter.run(self, self._rows, method)
-        outputs.append(fitted.output)
-        self._call, self._drafts = fitted.fitter.saved(), links(fitted.model)
-        head, last = self._split()
-        if isinstance(last, BaseUnlearner):
-            # The last step cannot renew parameters that the earlier steps transformed.
-            can_follow = last._keeps_rows() and not self.transform_input
-            last._is_step = can_follow or isinstance(last._rows, Tally)
-        self._stage(head, last)
-        keeps_rows = not self._delegates() or last._keeps_rows()
-        self._note_survivors(with_seeds=keeps_rows)
-        self._note_categories()
-        if not keeps_rows:
-            self._rows, self._call = Tally(self._rows.n_total), None
-        elif self._delegates():
-            self._cache = self._prepare(head, last)
-        return self._guarantee()
+    def read_rows(
+        self, X: Any, y: Any, *, reset: bool, **params: Any
+    ) -> dict[str, Any]:
+        X = list(X) if hasattr(X, "__next__") else X
+        with nullcontext() if reset else self._fitter().settings():
+            params, sample_ids = spelt_out(self, params)
+        if reset:
+            fitter = Fitter.of(self, X, y, params)
+            self._call = fitter.saved()
+            self._survivors = Survivors.of_fit(self, "", fitter.call, X)._asdict()
+        elif hasattr(first := links(self)[0], "n_features_in_"):
+            validate_data(first, X, skip_check_array=True, reset=False)
+        columns = self._fitter().call.columns(self, X, y, params, reset)
+        return columns if sample_ids is None else columns | {"sample_ids": sample_ids}
 
-    def _note_survivors(self, with_seeds: bool = True) -> None:
-        """Look through the steps. A last step that unlearns answers for itself."""
-        *steps, last = self._drafts or links(self)
+    def learn(self, rows: RowStore) -> Outcome:
+        return self._fit_steps(rows, "fit")[0]
+
+    def _fit_steps(self, rows: RowStore, method: str) -> tuple[Outcome, Any]:
+        model, output, fitter = self._fitter().run(self, rows, method)
+        last = links(model)[-1]
+        keeps = tags_of(last).keeps if is_unlearner(last) else None
+        # A last step cannot renew parameters that the earlier steps have transformed.
+        can_follow = keeps == "rows" and not self.transform_input
+        if not self._n_releases and (can_follow or keeps == "nothing"):
+            make_step(last)
+        self._stage(links(model))
+        self._note_fit(rows, fitter)
+        routes = self._routes(rows) if self._delegates() and can_follow else None
+        if self._delegates() and not can_follow:
+            self._call = None
+        return self._outcome(rows, routes), output
+
+    def _note_fit(self, rows: RowStore, fitter: Fitter) -> None:
+        """Look through the steps that were just fitted."""
+        self._call = fitter.saved()
+        self._note_survivors()
+        with fitter.settings():
+            steps = as_stock(with_links(self, iter(self._links())))
+            self._categories = categories_for(steps, rows, rows.positions())
+
+    def _note_survivors(self) -> None:
+        # A last step that unlearns answers for itself.
+        *steps, last = self._links()
         own = with_links(self, iter([*steps, None if self._delegates() else last]))
-        found = Survivors.of(own, with_seeds=with_seeds)
+        found = Survivors.of(own, with_seeds=self.__unlearning_tags__().keeps == "rows")
         self._survivors = Survivors.restore(self._survivors).plus(found)._asdict()
 
-    def _note_categories(self) -> None:
-        steps = as_stock(with_links(self, iter(self._drafts or links(self))))
-        with self._fit_call().settings():
-            self._categories = categories_for(steps, self._rows, self._rows.positions())
+    # A change
 
-    def _prepare(self, head: stock.Pipeline, last: Any) -> Routes:
-        return prepare(head, last, self._rows, self._fit_call(), bool(self._categories))
-
-    # A request
-
-    def _draft_without(
-        self, request: Request, request_id: Any, features: Any = None, **extra: Any
-    ) -> Pipeline:
-        """Check the steps, and rebuild the cache, while the rows are still there."""
-        before = shallow_copy(self)
-        if not self._is_intact():
-            if not self._keeps_rows():
+    def update(
+        self, rows: RowStore, change: Change, cache: Routes | None
+    ) -> Outcome | None:
+        is_intact = self._is_intact()
+        if self._call is None:
+            if not is_intact:
                 raise ValueError(_CHANGED)
-            before._cache = None
-        elif self._cache is None and self._keeps_rows() and self._delegates():
-            head, last = self._split()
-            last = shallow_copy(last)
-            before._cache = self._prepare(head, last)
-            before._stage(head, last)
-        # `ticket` goes on to `_forget`, for the last step's own certificate.
-        return BaseUnlearner._draft_without(
-            before, request, request_id, ticket=request_id
-        )
+            *steps, last = self._links()
+            transaction = Transaction(last, change.request_id)
+            transaction.change(Request(change.removed, change.by_id))
+            self._stage([*steps, transaction.draft])
+            return self._outcome(rows, None)
+        self._call = self._fitter().after(self, rows).saved()
+        if not self._delegates():
+            return None
+        update, routes = self._update_of(rows, change), None
+        with update.fitter.settings():
+            if is_intact and not self._outdates_private_steps(rows, change):
+                routes = update.follow(cache or update.resume())
+            if routes is None:
+                self._count_private_steps()
+                update.refit(self._n_releases)
+                self._stage([*links(update.head), update.last.estimator])
+                self._note_fit(rows, update.fitter)
+                routes = update.finish(bool(self._categories))
+        self._stage([*links(update.head), update.last.draft])
+        return self._outcome(rows, routes)
 
-    def _forget(self, request: Request, ticket: Any = None) -> Guarantee:
-        self._leaving = request.positions
-        is_private = self.certificate_.protects_retained
-        if self._call and self._call["call"]["copies"]:
-            fitter = self._fit_call()
-            self._call = fitter._replace(
-                call=fitter.call.on(self._rows.positions())
-            ).saved()
-        if not self._keeps_rows():
-            head, last = self._split()
-            self._stage(head, last._draft_without(request, ticket))
-        elif not self._delegates():
-            self._refit_all_steps()
-        else:
-            try:
-                if self._splits_a_paid_id(request):
-                    raise MustRefit
-                self._update_steps(request, ticket)
-            except MustRefit:
-                self._refit_earlier_steps(request, ticket)
-                is_private = False  # what their earlier fit spent is not counted
-        guarantee = self._guarantee()
-        if guarantee.protects_retained and not is_private:
-            guarantee = replace(guarantee, protects_retained=False)
-        # The last step has warned of its own, if they call for it.
-        own = self._last().certificate_.not_covered if self._delegates() else ()
-        warn_of_partial(
-            (entry for entry in guarantee.not_covered if entry not in own),
-            "Use private or stateless steps, or give the last step keep_data=True."
-            * (not self._keeps_rows()),
-        )
-        return guarantee
+    def _paid_steps(self) -> list[tuple[str, Any]]:
+        head, last = self._split()
+        return paid_for(last.certificate_, list(walk(head)))
 
-    def _splits_a_paid_id(self, request: Request) -> bool:
-        """Tell whether a private step's budget for each id fails to cover a request."""
-        if self.certificate_.unit != "id" or request.by_id:
+    def _outdates_private_steps(self, rows: RowStore, change: Change) -> bool:
+        """Tell whether a change is more than a private step's budget hides."""
+        if self.certificate_.kind != "private" or not self._paid_steps():
             return False
-        head, last = self._split()
-        paid = paid_for(last.certificate_, list(walk(head)))
-        return bool(paid) and splits_an_id(self._rows)
+        by_id = self.certificate_.unit == "id"
+        return bool(len(change.added)) or (by_id and rows.splits_an_id())
 
-    def _update_steps(self, request: Request, ticket: Any) -> None:
-        if self._cache is None or self._cache.plan is None:
-            raise MustRefit
-        assert request.positions is not None
-        head, last = self._split()
-        plan, head, rescaling = self._cache.plan.without(
-            head, request.positions, self._rows, _width(last)
-        )
-        extra = {} if rescaling is None else {"rescaling": rescaling}
-        try:
-            last = last._draft_without(request, ticket, **extra)
-        except Unsure:  # its features were made by a scaler that saw deleted rows
-            with self._fit_call().settings():
-                plan, features = Plan.build(head, self._rows)
-            last = last._draft_without(request, ticket, features)
-        self._stage(head, last)
-        self._cache = Routes(self._cache.by_step, plan)
+    def _count_private_steps(self) -> None:
+        """Keep in the total what the steps spent, if it is a total over releases."""
+        if self._links()[-1].certificate_.protects_retained:
+            spent = (
+                n for _, step in self._paid_steps() for n in step.certificate_.noise
+            )
+            self._earlier_noise = (*self._earlier_noise, *map(asdict, spent))
 
-    def _refit_earlier_steps(self, request: Request, ticket: Any) -> None:
-        fitted = self._fit_call().run_earlier(self, self._rows, self._release)
-        head = as_chain(list(named_chain(fitted.model))[:-1])
-        before = self._last()
-        last = before._draft_without(request, ticket, fitted.output)
-        self._stage(head, last)
-        self._note_refit(fitted)
-        routes = self._prepare(head, last)
-        # Scalers must end as they would have without a refit, to the last digit.
-        if routes.plan and (rounded := routes.plan.rounded(head, self._rows)):
-            with self._fit_call().settings():
-                plan, features = Plan.build(rounded, self._rows)
-            self._stage(rounded, before._draft_without(request, ticket, features))
-            routes = Routes(routes.by_step, plan)
-        self._cache = routes
-
-    def _refit_all_steps(self) -> None:
-        fitted = self._fit_call().run(self, self._rows, "fit")
-        self._drafts = links(fitted.model)
-        self._last_digest = self._cache = None
-        self._note_refit(fitted)
-
-    def _note_refit(self, fitted: Fitted) -> None:
-        self._call = fitted.fitter.saved()
-        self._note_survivors()
-        self._note_categories()
-
-    def _guarantee(self) -> Guarantee:
+    def _outcome(self, rows: RowStore, routes: Routes | None) -> Outcome:
         head, last = self._split()
         steps, delegates = list(walk(head)), self._delegates()
-        own = last.certificate_._guarantee() if delegates else _RETRAINED
+        own = terms_of(last.certificate_) if delegates else _RETRAINED
         if not delegates and not is_placeholder(last):
             steps.append((last_name(self), last))
-        paid, survivors = paid_for(own, steps), Survivors.restore(self._survivors)
-        if self._categories and not self._keeps_rows():
+        survivors = Survivors.restore(self._survivors)
+        if self._categories and self._call is None:
             survivors = survivors.plus(Survivors(not_covered=(_CATEGORIES,)))
-        self._has_seed = delegates and (last._is_seeded() or is_seeded(paid))
-        whole = extend(own, steps, paid, survivors, are_updated=self._keeps_rows())
-        if self._categories and whole.protects_retained:
-            return replace(whole, protects_retained=False)
-        return whole
+        whole = extend(
+            own,
+            steps,
+            paid_for(own, steps),
+            survivors,
+            are_updated=self._call is not None,
+            earlier_noise=tuple(
+                NoiseRecord(**record) for record in self._earlier_noise
+            ),
+        )
+        was_private = not self._n_releases or self.certificate_.protects_retained
+        if whole.protects_retained and (self._categories or not was_private):
+            whole = replace(whole, protects_retained=False)
+        if self._n_releases and (len(rows.removed) or not len(rows.added)):
+            # The last step has warned of its own, if they call for it.
+            warn_of_partial(
+                (entry for entry in whole.not_covered if entry not in own.not_covered),
+                "Use private or stateless steps, or give the last step keep_data=True."
+                * (self._call is None),
+            )
+        return Outcome(whole, routes, self._digest())
 
-    # The rest of what the request path asks for
+    # The rest of what the transaction asks for
 
-    def _recompute(self) -> None:
+    def served(self) -> stock.Pipeline:
+        return recoded(
+            _without_searches(with_links(self, iter(self._links()))), self._categories
+        )
+
+    def __unlearning_tags__(self) -> Tags:
+        try:
+            last = self._links()[-1]
+        except (TypeError, ValueError, IndexError):  # fit will say what is wrong
+            last = None
+        own = tags_of(last) if is_unlearner(last) else Tags()
+        # Once fitted it keeps what it kept, whatever has become of its last step.
+        keeps_none = (
+            self._call is None if "_history" in vars(self) else own.keeps == "nothing"
+        )
+        return Tags(
+            "nothing" if keeps_none else "rows", weaker=own.weaker, fits_in_place=True
+        )
+
+    def _purge(self, rows: RowStore) -> None:
         if not self._is_intact():
             raise ValueError(_CHANGED)
         if not self._delegates():
             return
-        head, last = self._split()
-        last = shallow_copy(last)
-        if self._keeps_rows() and (plan := self._prepare(head, last).plan):
-            # A new plan has sums of the retained rows alone: set the scalers from it.
-            if self._rows.n_retained < self._rows.n_total:
-                head = plan.rounded(head, self._rows) or head
-            with self._fit_call().settings():
-                last._replace_features(Plan.build(head, self._rows)[1])
+        *steps, last = self._links()
+        transaction = Transaction(last)
+        if self._call is not None:
+            update = self._update_of(rows, _NO_CHANGE)
+            with update.fitter.settings():
+                transaction = update.renew(is_rounded=len(self.history_) > 1)
+            steps = links(update.head)
+            rows.drop()
         # After a load, a step that is always refitted has no features, and no cache.
-        if not self._keeps_rows() or "X" in last._rows:
-            self._stage(head, last._draft_purge())
+        if self._call is None or "X" in transaction.rows:
+            transaction.purge()
+            self._stage([*steps, transaction.draft])
 
-    def _erase(self) -> None:
-        super()._erase()
-        if self._cache is not None and self._cache.plan and self._leaving is not None:
-            self._cache.plan.erase(self._leaving)
-        if self._drafts is not None:
-            for step, draft in zip(links(self), self._drafts, strict=True):
-                if not is_placeholder(step):
-                    step.__dict__ = draft.__dict__
-            if _is_step(self._drafts[-1]):
-                self._drafts[-1]._erase()
-            _forget_own_fits(self)
-        self._drafts = self._leaving = None
-
-    def _predictive_state(self) -> Any:
-        steps = as_chain([("", step) for step in self._drafts or links(self)])
-        return recoded(steps, self._categories)
-
-    def _digest(self) -> str:
-        last, known = self._last(), {}
-        if self._delegates() and last.certificate_.digest_version == DIGEST_VERSION:
-            known[id(last)] = last.certificate_.model_digest
-        return model_digest(self, known)
-
-    def _possible_swap(self) -> Guarantee | None:
-        return self._last()._as_fitted()._possible_swap() if self._delegates() else None
-
-    def _is_seeded(self) -> bool:
-        return self._has_seed
-
-    def _snapshot(self, params: dict[str, Any]) -> dict[str, Any]:
-        return {}  # the steps are fitted in place, and `_is_intact` watches them
-
-    def _export(self) -> stock.Pipeline:
-        return recoded(_without_searches(self), self._categories)
-
-    def _template(self) -> Any:
-        return recoded(as_stock(self), self._categories)
-
-    def _check_export(self, exported: Any) -> None:
-        if not self._keeps_rows():
-            parts = list(parts_with_rows(exported, None))
-        else:
-            with self._fit_call().settings():
-                parts = list(parts_with_rows(exported, self._rows.retained("X")))
-        if parts:
-            raise ValueError(
-                f"The step {parts[0]} needs training rows to work, so this pipeline "
-                "cannot be exported without them."
-            )
-
-    def _migrate(self, saved_format: int) -> None:
+    def _migrate(self, rows: RowStore, saved_format: int) -> None:
         if (old := self._call) is None:
-            return self._note_survivors(with_seeds=False)
+            return self._note_survivors()
         per_row = {name: f"parameter {name}" for name in old["per_row"]}
-        call = FitCall.of_format_1(per_row, old["constants"], old["config"], self._rows)
-        self._call = Fitter(call, old["earlier"], old["rewritten"]).saved()
-        X = self._rows.retained("X")
-        self._survivors = Survivors.of_fit(self, "", call, X)._asdict()
-        self._note_survivors()
-        self._note_categories()
+        call = FitCall.of_format_1(per_row, old["constants"], old["config"], rows)
+        self._survivors = Survivors.of_fit(self, "", call, rows.retained("X"))._asdict()
+        self._note_fit(rows, Fitter(call, old["earlier"], old["rewritten"]))
 
 
 def _without_searches(pipeline: Any) -> stock.Pipeline:
@@ -483,23 +490,18 @@ def _without_searches(pipeline: Any) -> stock.Pipeline:
     return map_leaves(as_stock(pipeline), best)
 
 
-def _width(last: Any) -> int:
-    return getattr(last, "n_features_in_", 0)
-
-
-def _is_step(step: Any) -> bool:
-    """Tell whether this is an unlearner that takes its requests from a pipeline."""
-    return isinstance(step, BaseUnlearner) and step._is_step
-
-
-def _forget_own_fits(pipeline: Any) -> None:
-    """Drop the rows of nested pipelines that were once fitted on their own."""
+def _own_fits(pipeline: Any) -> Iterator[tuple[Any, Any]]:
+    """Pair each nested pipeline that was once fitted on its own with a blank state."""
     for _, step in pipeline.steps:
-        if isinstance(step, Pipeline) and "history_" in vars(step):
-            kept = {*step.get_params(deep=False), *SETTINGS}
-            step.__dict__ = {k: v for k, v in vars(step).items() if k in kept}
-        if isinstance(step, stock.Pipeline):
-            _forget_own_fits(step)
+        if is_plain_chain(step):
+            yield from _own_fits(step)
+            if is_certified(step):
+                blank, kept = (
+                    shallow_copy(step),
+                    {*step.get_params(deep=False), *SETTINGS},
+                )
+                blank.__dict__ = {k: v for k, v in vars(step).items() if k in kept}
+                yield step, blank
 
 
 def make_pipeline(

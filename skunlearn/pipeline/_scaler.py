@@ -1,19 +1,21 @@
-"""A StandardScaler that follows the retained rows by downdating its sums."""
+"""A StandardScaler that follows the retained rows through its sums."""
 
 from __future__ import annotations
 
-import math
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
 
-from .._rows._packed import packed_slices
-from .._solvers.grid import ROUNDOFF, column_sums, snap
-from .._solvers.linear.algebra import HARMLESS_LOSS
-from .._solvers.linear.frame import Rescaling
-from .._state import shallow_copy
-from ._trackers import changed
+from .._rows import RowStore
+from .._rows._reader import slices
+from .._solvers.grid import ROUNDOFF, Unsure, column_sums, snap
+from .._solvers.linear.coordinates import Rescaling
+from .._solvers.statistics import HARMLESS_LOSS, Moves, Running
+from ..base import Change
+from ._followers import Untrackable
+from ._trackers import as_floats, changed
 
 _EPS = np.finfo(np.float64).eps
 
@@ -41,68 +43,95 @@ def _sums(X: Any, origin: np.ndarray) -> np.ndarray:
     return np.array([count, column_sums(values), column_sums(values * values)])
 
 
-class ScalerSums:
+def _affine(scaler: Any) -> tuple[np.ndarray, np.ndarray]:
+    width = scaler.n_features_in_
+    mean = scaler.mean_ if scaler.with_mean else np.zeros(width)
+    return mean, scaler.scale_ if scaler.with_std else np.ones(width)
+
+
+def _origin(sample: Any) -> np.ndarray:
+    """Pick a value of each column itself, so that a constant one sums to exactly 0."""
+    if sparse.issparse(sample):
+        return np.zeros(sample.shape[1])
+    sample = np.sort(sample, axis=0)
+    middle = (~np.isnan(sample)).sum(axis=0) // 2
+    return np.nan_to_num(np.take_along_axis(sample, middle[None], 0)[0])
+
+
+def _is_of_sane_size(X: Any) -> bool:
+    return not (np.abs(X.data if sparse.issparse(X) else X) > 1e100).any()
+
+
+def _spread_out(n_rows: int) -> slice:
+    return slice(None, None, max(n_rows // 256, 1))
+
+
+def _summed(runs: Any, origin: np.ndarray) -> Running[np.ndarray]:
+    return Running(column_sums(np.array([_sums(run, origin) for run in runs])))
+
+
+class Scaled(NamedTuple):
     """The sums behind a scaler, and the scaler that made the last step's features."""
 
-    def __init__(self, scaler: Any, X: Any) -> None:
-        self.made_with = self._affine(scaler)
-        self._build(X, np.arange(X.shape[0]))
+    column: str
+    made_with: tuple[np.ndarray, np.ndarray]
+    origin: np.ndarray
+    sums: Running[np.ndarray]
 
-    def _build(self, X: Any, positions: np.ndarray) -> None:
-        self.origin = np.zeros(X.shape[1])
-        if not sparse.issparse(X):
-            # A value of the column itself, so that a constant one sums to exactly 0.
-            sample = np.sort(X[positions[:: max(len(positions) // 256, 1)]], axis=0)
-            middle = (~np.isnan(sample)).sum(axis=0) // 2
-            self.origin = np.nan_to_num(np.take_along_axis(sample, middle[None], 0)[0])
-        parts = [_sums(part, self.origin) for _, part in packed_slices(X, positions)]
-        self.built = column_sums(np.array(parts))
-        self.removed, self.n_requests = np.zeros_like(self.built), 0
-        self.is_constant = self.built[2] == 0
-        self.cancelled_below = self.built[2] / HARMLESS_LOSS
+    @classmethod
+    def of(cls, column: str, scaler: Any, X: Any) -> tuple[Scaled, Any]:
+        X = as_floats(X)
+        if X.dtype != np.float64:
+            raise Untrackable("it rounds its output to float32; give it float64")
+        if sparse.issparse(X):
+            X.sum_duplicates()
+        origin = _origin(X[_spread_out(X.shape[0])])
+        sums = _summed((run for _, run in slices(X)), origin)
+        return cls(column, _affine(scaler), origin, sums), X
 
-    @staticmethod
-    def _affine(scaler: Any) -> tuple[np.ndarray, np.ndarray]:
-        width = scaler.n_features_in_
-        mean = scaler.mean_ if scaler.with_mean else np.zeros(width)
-        return mean, scaler.scale_ if scaler.with_std else np.ones(width)
+    def of_added(self, scaler: Any, X: Any) -> Any:
+        return as_floats(X)
 
-    def without(self, X: Any) -> ScalerSums:
-        """Take out some rows."""
-        new = shallow_copy(self)
-        new.removed = self.removed + _sums(X, self.origin)
-        new.n_requests += 1
-        return new
+    def update(self, scaler: Any, rows: RowStore, change: Change) -> Any:
+        new = self
+        if len(change.added) or len(change.removed):
+            taken = Moves.of(partial(rows.take, self.column), change)
+            if taken.added is not None and not _is_of_sane_size(taken.added):
+                return None
+            terms = taken.map(lambda X: _sums(X, self.origin))
+            new = Scaled(*self[:3], self.sums.changed(terms))
+        try:
+            return new._applied(scaler, rows.n_retained)
+        except Unsure:
+            positions = rows.positions()
+            origin = _origin(
+                rows.take(self.column, positions[_spread_out(len(positions))])
+            )
+            sums = _summed(rows.runs(self.column, positions), origin)
+            return Scaled(*self[:2], origin, sums)._applied(scaler, rows.n_retained)
 
-    def rebuilt(self, X: Any, positions: np.ndarray) -> ScalerSums:
-        """Sum the retained rows afresh."""
-        new = shallow_copy(self)
-        new._build(X, positions)
-        return new
-
-    def applied(self, scaler: Any, n_rows: int) -> tuple[Any, Rescaling] | None:
-        """Return the scaler of these sums and its move, or None if it needs a refit.
-
-        Raise ``Unsure`` if the rows that left could decide how it is rounded.
-        """
-        count, total, squares = self.built - self.removed
+    def _applied(self, scaler: Any, n_rows: int) -> Any:
+        """Do what ``update`` does, or raise ``Unsure`` if other rows could decide a digit."""
+        sums = self.sums
+        (count, total, squares), gross = sums.now, sums.gross[2]
+        is_constant = gross == 0
         if not count.all():
             return None
         offset = total / count
         mean, variance = self.origin + offset, squares / count - offset * offset
         # Below the second limit, scikit-learn would take a column for a constant.
-        floor = self.cancelled_below / count + np.square(16 * _EPS * count * mean)
-        if not (self.is_constant | (variance > floor)).all():
+        floor = gross / (HARMLESS_LOSS * count) + np.square(16 * _EPS * count * mean)
+        if not (is_constant | (variance > floor)).all():
             return None
 
         errors = None
         deviation = np.sqrt(variance)
-        if self.n_requests:
-            worn = 3 * self.built[2] + math.sqrt(self.n_requests) * self.removed[2]
+        if sums.n_changes:
+            worn = 3 * gross + sums.wear(lambda terms: terms[2])
             worn *= ROUNDOFF / count
-            errors = worn / (2 * deviation + self.is_constant)
+            errors = worn / (2 * deviation + is_constant)
         mean = snap(offset, deviation / 2, errors, n_rows, self.origin)
-        if self.n_requests:
+        if sums.n_changes:
             errors = worn + 2 * np.abs(offset) * errors
         variance = snap(variance, variance, errors, n_rows)
 
@@ -112,7 +141,7 @@ class ScalerSums:
             state["mean_"] = mean
         if scaler.with_std:
             state["var_"] = variance
-            state["scale_"] = np.sqrt(variance) + self.is_constant  # 0 becomes 1
+            state["scale_"] = np.sqrt(variance) + is_constant  # 0 becomes 1
         scaler = changed(scaler, **state)
-        (old_mean, old_scale), (mean, scale) = self.made_with, self._affine(scaler)
-        return scaler, Rescaling(old_scale / scale, (old_mean - mean) / scale)
+        (old_mean, old_scale), (mean, scale) = self.made_with, _affine(scaler)
+        return self, scaler, Rescaling(old_scale / scale, (old_mean - mean) / scale)

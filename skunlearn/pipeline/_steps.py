@@ -22,8 +22,10 @@ from sklearn.preprocessing import (
     StandardScaler,
 )
 
-from .._nested import describe, is_container, library_of
-from ..base import BaseUnlearner
+from .._nested import describe, is_certified, is_container, library_of
+from ..base._transaction import tags_of
+from ._followers import Counted, Follow
+from ._scaler import Scaled
 from ._trackers import (
     CategoryTracker,
     ImputerTracker,
@@ -88,7 +90,7 @@ class Handling(NamedTuple):
 
     kind: Literal["fixed", "frozen", "private", "counts", "rescale", "refit", "follows"]
     reason: str
-    tracker: type[StepTracker] | None = None
+    follow: Follow | None = None
 
 
 _FIXED = Handling("fixed", "it learns nothing from the rows")
@@ -108,7 +110,9 @@ def handling(step: Any) -> Handling:
     if is_private(step):
         return Handling("private", "it is differentially private")
     if type(step) is StandardScaler:
-        return Handling("rescale", "the last step follows its mean and scale")
+        return Handling(
+            "rescale", "the last step follows its mean and scale", Scaled.of
+        )
     if type(step) not in _TRACKERS:
         return Handling("refit", "it may learn anything from the rows")
     tracker = _TRACKERS[type(step)]
@@ -116,16 +120,15 @@ def handling(step: Any) -> Handling:
         return _FIXED
     if reason := tracker._obstacle(step):
         return Handling("refit", reason)
-    return Handling("counts", tracker._summary, tracker)
+    return Handling("counts", tracker._summary, Counted.by(tracker))
 
 
 def is_private(step: Any) -> bool:
     """Tell whether a fitted step is private for every row, and keeps none."""
     return (
-        isinstance(step, BaseUnlearner)
-        and "history_" in vars(step)
+        is_certified(step)
         and step.certificate_.protects_retained
-        and not step._keeps_rows()
+        and tags_of(step).keeps == "nothing"
     )
 
 

@@ -12,13 +12,10 @@ from sklearn.utils import check_array
 from .._compat import imputer_input, infrequent_places
 from .._rows import narrow
 from .._state import shallow_copy
+from ._followers import Untrackable
 
 # Distinct values followed on each side of a median. Past them, the step is refitted.
 _MEDIAN_WINDOW = 512
-
-
-class Untrackable(Exception):
-    """A step's input rules out its fast path. The message says why."""
 
 
 class StepTracker:
@@ -68,6 +65,24 @@ class StepTracker:
         """
         raise NotImplementedError
 
+    def added(self, step: Any, X: Any) -> Any:
+        """Say what each new row adds to the counts. By default, new rows need a refit.
+
+        Parameters
+        ----------
+        step : transformer
+            The step that ``indicators`` was given.
+        X : array-like, sparse matrix or frame
+            The rows that arrive, as the step receives them.
+
+        Returns
+        -------
+        {array-like, sparse matrix} of shape (n_rows, n_counts) or None
+            None, where the counts cannot tell what these rows do, makes the pipeline
+            refit.
+        """
+        return None
+
     def update(self, step: Any, counts: np.ndarray, n_rows: int) -> Any:
         """Return the step as ``fit`` on the remaining rows would leave it.
 
@@ -109,13 +124,12 @@ def as_floats(X: Any) -> Any:
     return check_array(X, accept_sparse="csr", dtype=floats, ensure_all_finite=False)
 
 
-def _one_hot(codes: list[np.ndarray], sizes: list[int]) -> tuple[Any, np.ndarray]:
-    """Return indicators for several columns of codes, and where each column's begin."""
-    starts = np.cumsum([0, *sizes])
+def _one_hot(codes: list[np.ndarray], starts: np.ndarray) -> Any:
+    """Return indicators for several columns of codes, given where each column's begin."""
     indices = (np.column_stack(codes) + starts[:-1]).ravel()
     indptr = np.arange(0, len(indices) + 1, len(codes))
     entries = (np.ones(len(indices), dtype=bool), indices, indptr)
-    return sparse.csr_matrix(entries, shape=(len(indptr) - 1, starts[-1])), starts
+    return sparse.csr_matrix(entries, shape=(len(indptr) - 1, starts[-1]))
 
 
 class MinMaxTracker(StepTracker):
@@ -124,6 +138,13 @@ class MinMaxTracker(StepTracker):
     def indicators(self, step: Any, X: Any) -> Any:
         X = as_floats(X)
         return np.hstack([step.data_min_ == X, step.data_max_ == X])
+
+    def added(self, step: Any, X: Any) -> Any:
+        values = as_floats(X)
+        is_within = (step.data_min_ <= values) & (values <= step.data_max_)
+        return (
+            self.indicators(step, X) if (is_within | np.isnan(values)).all() else None
+        )
 
     def update(self, step: Any, counts: np.ndarray, n_rows: int) -> Any:
         holds = counts.reshape(2, -1).all(axis=0) | np.isnan(step.data_min_)
@@ -140,6 +161,17 @@ class MaxAbsTracker(StepTracker):
         marked = is_missing | (np.abs(X.data) == step.max_abs_[X.col])
         places = X.row[marked], (X.col + X.shape[1] * is_missing)[marked]
         return sparse.csr_matrix((marked[marked], places), (X.shape[0], 2 * X.shape[1]))
+
+    def added(self, step: Any, X: Any) -> Any:
+        values = sparse.coo_matrix(as_floats(X))
+        is_within = np.abs(values.data) <= step.max_abs_[values.col]
+        # A column that was all missing has no largest value, and even a 0 gives it one.
+        is_known = not np.isnan(step.max_abs_).any()
+        return (
+            self.indicators(step, X)
+            if is_known and (is_within | np.isnan(values.data)).all()
+            else None
+        )
 
     def update(self, step: Any, counts: np.ndarray, n_rows: int) -> Any:
         holders, missing = counts.reshape(2, -1)
@@ -161,11 +193,15 @@ class CategoryTracker(StepTracker):
         if texts and all(narrow(found).dtype != found.dtype for found in texts):
             raise Untrackable("the width of its strings is set by another column")
         # Without grouping, the codes follow the order of categories_, with NaN last.
-        encoder = OrdinalEncoder(dtype=np.int64, encoded_missing_value=-1)  # type: ignore[arg-type]
-        codes = np.asarray(encoder.fit_transform(X))
-        sizes = [len(found) for found in step.categories_]
-        indicators, self.starts = _one_hot(list((codes % sizes).T), sizes)
-        return indicators
+        self.encoder = OrdinalEncoder(dtype=np.int64, encoded_missing_value=-1)  # type: ignore[arg-type]
+        self.sizes = [len(found) for found in step.categories_]
+        self.starts = np.cumsum([0, *self.sizes])
+        self.encoder.fit(X)
+        return self.added(step, X)
+
+    def added(self, step: Any, X: Any) -> Any:
+        codes = np.asarray(self.encoder.transform(X))  # it raises for a new category
+        return _one_hot(list((codes % self.sizes).T), self.starts)
 
     def update(self, step: Any, counts: np.ndarray, n_rows: int) -> Any:
         if not counts.all():
@@ -178,7 +214,7 @@ class CategoryTracker(StepTracker):
 
 
 class ImputerTracker(StepTracker):
-    """Counts, for each column: missing, below a window, each value in it, and above."""
+    """Counts, for each column: missing, then each followed value and the gaps around."""
 
     _summary = "it is refitted only when a value that it fills in changes"
 
@@ -191,29 +227,44 @@ class ImputerTracker(StepTracker):
         if sparse.issparse(X):
             raise Untrackable("its input is sparse")
         X, missing = imputer_input(step, X)
-        self.had_missing, self.windows, codes = missing.any(axis=0), [], []
-        for column, is_missing in zip(X.T, missing.T, strict=True):
-            window, places = self._window(step.strategy, column[~is_missing])
-            self.windows.append(window)
-            codes.append(np.zeros(len(column), dtype=np.int64))
-            codes[-1][~is_missing] = 2 + np.clip(places, -1, len(window))
-        indicators, self.starts = _one_hot(codes, [len(w) + 3 for w in self.windows])
-        return indicators
+        self.had_missing = missing.any(axis=0)
+        self.windows = [
+            self._window(step.strategy, c[~m])
+            for c, m in zip(X.T, missing.T, strict=True)
+        ]
+        self.starts = np.cumsum([0, *(2 * len(window) + 2 for window in self.windows)])
+        return self._encoded(X, missing)
+
+    def added(self, step: Any, X: Any) -> Any:
+        try:
+            return self._encoded(*imputer_input(step, X))
+        except TypeError:  # they cannot be ordered among the others
+            return None
+
+    def _encoded(self, X: np.ndarray, missing: np.ndarray) -> Any:
+        codes = np.zeros(X.shape[::-1], dtype=np.int64)
+        for own, window, column, is_missing in zip(
+            codes, self.windows, X.T, missing.T, strict=True
+        ):
+            values = column[~is_missing]
+            own[~is_missing] = (
+                1 + window.searchsorted(values) + window.searchsorted(values, "right")
+            )
+        return _one_hot(list(codes), self.starts)
 
     @staticmethod
-    def _window(strategy: str, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Return the values to follow, and each row's place relative to the first."""
+    def _window(strategy: str, values: np.ndarray) -> np.ndarray:
+        """Return the distinct values to follow."""
         if strategy == "constant" or not len(values):
-            return values[:0], np.zeros(len(values), dtype=np.int64)
+            return values[:0]
         try:
-            distinct, places = np.unique(values, return_inverse=True)
+            distinct, counts = np.unique(values, return_counts=True)
         except TypeError:
             raise Untrackable("its values cannot be ordered") from None
         if strategy == "most_frequent":
-            return distinct, places
-        middle = int(np.median(places))
-        first = max(middle - _MEDIAN_WINDOW, 0)
-        return distinct[first : middle + _MEDIAN_WINDOW], places - first
+            return distinct
+        middle = counts.cumsum().searchsorted(len(values) // 2)
+        return distinct[max(middle - _MEDIAN_WINDOW, 0) : middle + _MEDIAN_WINDOW]
 
     def update(self, step: Any, counts: np.ndarray, n_rows: int) -> Any:
         missing = counts[self.starts[:-1]]
@@ -223,16 +274,20 @@ class ImputerTracker(StepTracker):
             return step
         statistics = step.statistics_.copy()
         for column, own in enumerate(np.split(counts, self.starts[1:-1])):
-            window = self.windows[column]
+            window, gaps, followed = self.windows[column], own[1::2], own[2::2]
+            if not len(window):
+                return None
             if step.strategy == "most_frequent":
-                statistics[column] = window[own[2:-1].argmax()]
+                if gaps.max() >= followed.max():
+                    return None
+                statistics[column] = window[followed.argmax()]
                 continue
             n_values = n_rows - own[0]
             ranks = [(n_values - 1) // 2, n_values // 2]
-            low, high = own[1:].cumsum().searchsorted(ranks, side="right") - 1
-            if low < 0 or high >= len(window):
+            low, high = own[1:].cumsum().searchsorted(ranks, side="right")
+            if not low % 2 or not high % 2:  # in a gap
                 return None
-            statistics[column] = (window[low] + window[high]) / 2
+            statistics[column] = (window[low // 2] + window[high // 2]) / 2
         # Where no retained row is missing, the later steps never saw the statistic.
         if (statistics != step.statistics_)[self.had_missing].any():
             return None
@@ -252,6 +307,8 @@ class DensityTracker(StepTracker):
             )
         return entries[:, None]
 
+    added = indicators
+
     def update(self, step: Any, counts: np.ndarray, n_rows: int) -> Any:
         is_sparse = counts[0] / (n_rows * self.width) < step.sparse_threshold
         return step if is_sparse == step.sparse_output_ else None
@@ -261,8 +318,11 @@ class NullTracker(StepTracker):
     """Follows polars columns whose NumPy type changes when their last null leaves."""
 
     def indicators(self, step: Any, X: Any) -> Any:
-        """Mark each row's nulls, given the list of the columns that have some."""
-        return np.column_stack([column.is_null().to_numpy() for column in X])
+        self.names = [column.name for column in X.get_columns() if column.null_count()]
+        return self.added(step, X)
+
+    def added(self, step: Any, X: Any) -> Any:
+        return np.column_stack([X[name].is_null().to_numpy() for name in self.names])
 
     def update(self, step: Any, counts: np.ndarray, n_rows: int) -> Any:
         return step if counts.all() else None

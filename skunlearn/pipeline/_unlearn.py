@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
 from typing import Any
 
 from sklearn.pipeline import Pipeline
@@ -12,23 +11,24 @@ from .._digest import DIGEST_VERSION, model_digest
 from .._nested import (
     as_chain,
     describe,
+    is_certified,
     is_fitted,
     is_search,
+    is_unlearner,
     settings,
     walk,
 )
 from .._refit import Survivors
 from .._state import shallow_copy
 from ..base import BaseUnlearner
-from ..certificate import Certificate
+from ..base._transaction import Transaction, lock_of
+from ..certificate import Certificate, terms_of
 from ..exceptions import warn_of_partial
 from ._coverage import (
     Steps,
     extend,
     fitted_on_these_rows,
-    is_seeded,
     paid_for,
-    splits_an_id,
 )
 
 _WHOLE_IDS = "No request that was made of the last step alone took part of an id."
@@ -80,45 +80,45 @@ def unlearn(
     ((), True)
     """
     inner, steps, survivors = _unwrap(model)
-    with inner._lock():
-        draft = inner._draft_request(idx, ids, errors, request_id)
-        own = (inner if draft is None else draft).certificate_
-        paid = paid_for(own, steps)
-        if paid and own.unit == "id" and inner._keeps_rows():
+    with lock_of(inner):
+        transaction = Transaction.on(inner, request_id)
+        if request := transaction.resolve(idx, ids, errors):
+            transaction.change(request)
+        own = (transaction.draft if request else inner).certificate_
+        paid = paid_for(own, steps, inner)
+        if paid and own.unit == "id" and transaction.rows.has_ids:
             survivors = survivors.plus(Survivors((_WHOLE_IDS,)))
-            paid = _still_paid_for(paid, inner, draft)
-        whole = extend(own._guarantee(), steps, paid, survivors, are_updated=False)
+            paid = (
+                [] if transaction.rows.splits_an_id() else _still_paid_for(paid, inner)
+            )
+        whole = extend(terms_of(own), steps, paid, survivors, are_updated=False)
         unpaid = [_budget_of(*step) for step in paid]
-        whole = replace(
-            whole, not_covered=tuple(e for e in whole.not_covered if e not in unpaid)
-        )
-        if draft is not None:
+        not_covered = tuple(entry for entry in whole.not_covered if entry not in unpaid)
+        if request:
             # Its history is the record that lasts, so it must not claim more.
-            draft._amend(
+            transaction.amend(
                 assumptions=whole.assumptions,
-                not_covered=(*whole.not_covered, *unpaid),
+                not_covered=(*not_covered, *unpaid),
                 protects_retained=whole.protects_retained,
             )
-            inner._commit(draft)
-        terms = vars(own) | vars(whole)
-        terms |= {"model_digest": model_digest(model), "digest_version": DIGEST_VERSION}
-    if draft is not None:
+            transaction.commit()
+        digest = {"model_digest": model_digest(model), "digest_version": DIGEST_VERSION}
+    if request:
         warn_of_partial(
-            (entry for entry in whole.not_covered if entry not in own.not_covered),
+            (entry for entry in not_covered if entry not in own.not_covered),
             "skunlearn.pipeline.Pipeline covers every step, even a search.",
         )
-    terms["seeded"] = own.seeded or is_seeded(paid)
-    return Certificate(**terms)
+    fields: dict[str, Any] = vars(own) | vars(whole) | digest
+    fields["not_covered"] = not_covered
+    return Certificate(**fields)
 
 
 def _budget_of(name: str, step: Any) -> str:
     return f"The step {describe(name, step)}, whose budget this epsilon leaves out."
 
 
-def _still_paid_for(paid: Steps, inner: Any, draft: Any) -> Steps:
-    """Leave out the steps that have seen all of an id, once a part of it is deleted."""
-    if draft is not None and splits_an_id(draft._rows):
-        return []
+def _still_paid_for(paid: Steps, inner: Any) -> Steps:
+    """Leave out the steps that an earlier request, for part of an id, left uncovered."""
     named = {entry for earlier in inner.history_ for entry in earlier.not_covered}
     return [step for step in paid if fitted_on_these_rows(*step) not in named]
 
@@ -127,7 +127,10 @@ def _unwrap(model: Any) -> tuple[BaseUnlearner, Steps, Survivors]:
     """Return the estimator that forgets, the steps before it, and what else is left."""
     steps: Steps = []
     survivors, prefix = Survivors(), ""
-    while not isinstance(model, BaseUnlearner) or _is_only_a_container(model):
+    # A slice of our pipeline, or one that was never fitted, only holds its steps.
+    while not (
+        is_certified(model) or (is_unlearner(model) and not isinstance(model, Pipeline))
+    ):
         name = type(model).__name__
         if isinstance(model, Pipeline):
             head = as_chain(model.steps[:-1])
@@ -161,8 +164,3 @@ def _unwrap(model: Any) -> tuple[BaseUnlearner, Steps, Survivors]:
             )
         survivors = survivors.plus(found)
     return model, steps, survivors
-
-
-def _is_only_a_container(model: BaseUnlearner) -> bool:
-    """Tell whether this is a slice of a pipeline, or one that was never fitted."""
-    return isinstance(model, Pipeline) and "history_" not in vars(model)

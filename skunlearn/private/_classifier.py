@@ -7,11 +7,12 @@ from typing import Any
 import numpy as np
 from sklearn.base import ClassifierMixin
 
-from .._compat import CallbackSupportMixin, Interval, StrOptions, _fit_context, progress
+from .._compat import CallbackSupportMixin, Interval, StrOptions, progress
 from .._models.losses import n_logits
-from .._models.mixins import NETWORK_CONSTRAINTS, NetworkClassifierMixin, encode_labels
+from .._networks import NETWORK_CONSTRAINTS, NetworkClassifierMixin
+from .._parameters import AUTO, COUNT, DELTA, POSITIVE, PRIVACY_UNIT
 from .._random import RANDOM_STATE_CONSTRAINT
-from .._rows import Request, Rows, Tally, narrow
+from .._rows import RowStore
 from .._rows._third_argument import warn_of_weights
 from .._solvers.descent_ascent.plan import Plan, make_plan
 from .._solvers.descent_ascent.queries import PrivateQueries
@@ -20,28 +21,28 @@ from .._solvers.descent_ascent.training import choose_settings, train
 from .._solvers.sgd.training import MOST_STEPS
 from ..accounting import NoiseRecord, epsilon_spent
 from ..accounting._delta import warn_of_large_delta
-from ..base import BaseUnlearner, Guarantee, Self
+from ..base import Change, Guarantee, Outcome
+from ..base._estimator import Self
+from ..base._protocol import Tags
 from ..constraints import RateConstraint, _Constraint, _resolve
 from . import _findings
 from ._common import (
-    AUTO,
-    COUNT,
     EPSILON,
-    POSITIVE,
     owners_of,
     private_guarantee,
     quiet_validation,
     unchanged_guarantee,
 )
-from ._groups import encode_groups
+from ._groups import as_labels, encode_groups
 
+_GROUPS = "sensitive_features"
 _PROGRESS_REPORTS = 100
 _MODULE_LEARNING_RATE = 0.01
 _MODULE_BATCH_SIZE = 256
 
 
 class RateConstrainedDPClassifier(
-    NetworkClassifierMixin, ClassifierMixin, CallbackSupportMixin, BaseUnlearner
+    ClassifierMixin, CallbackSupportMixin, NetworkClassifierMixin
 ):
     """A differentially private classifier whose prediction rates meet given bounds.
 
@@ -89,8 +90,9 @@ class RateConstrainedDPClassifier(
         Protect each row, or all rows of each of ``sample_ids`` together. With "id",
         every id also has the same weight in a rate, however many rows it has.
     keep_data : bool, default=False
-        Whether to keep the rows, so that ``unlearn`` can retrain without some. Only
-        ``export()`` is then private, and each request spends the budget again.
+        Whether to keep the rows, so that ``unlearn`` can retrain without some, and
+        ``partial_fit`` and ``correct`` with others. Only ``export()`` is then private,
+        and each change spends the budget again.
     max_steps : int or "auto", default="auto"
         The number of steps, all of which run. "auto" is 300, or five passes over the
         rows if that is more, up to 3,000. The limit is 10**8.
@@ -168,17 +170,19 @@ class RateConstrainedDPClassifier(
     """
 
     __metadata_request__fit = {"sample_ids": True, "sensitive_features": True}
+    __metadata_request__partial_fit = {"sample_ids": True, "sensitive_features": True}
+    _saved = ("_has_groups",)
 
     _parameter_constraints: dict[str, list[Any]] = {
         **NETWORK_CONSTRAINTS,
         "epsilon": [EPSILON],
-        "delta": [Interval(Real, 0, 1, closed="neither")],
+        "delta": [DELTA],
         "constraints": [str, list, tuple, _Constraint, RateConstraint, None],
         "bound": [Interval(Real, 0, 1, closed="both")],
         "histogram_noise": [StrOptions({"gaussian", "laplace"})],
         "classes": ["array-like", None],
         "groups": ["array-like", None],
-        "privacy_unit": [StrOptions({"row", "id"})],
+        "privacy_unit": [PRIVACY_UNIT],
         "keep_data": ["boolean"],
         "max_steps": [AUTO, Interval(Integral, 1, MOST_STEPS, closed="both")],
         "batch_size": [AUTO, COUNT],
@@ -229,8 +233,7 @@ class RateConstrainedDPClassifier(
         self.random_state = random_state
 
     @warn_of_weights("sensitive_features")
-    @_fit_context(prefer_skip_nested_validation=True)
-    def fit(
+    def fit(  # type: ignore[override]
         self: Self,
         X: Any,
         y: Any,
@@ -260,55 +263,48 @@ class RateConstrainedDPClassifier(
         self : object
             The fitted estimator.
         """
-        return self._fit_afresh(
+        return super().fit(
             X, y, sensitive_features=sensitive_features, sample_ids=sample_ids
         )
 
-    def _learn(
-        self, X: Any, y: Any, sensitive_features: Any, sample_ids: Any
-    ) -> Guarantee:
+    def read_rows(
+        self, X: Any, y: Any, *, reset: bool, sensitive_features: Any = None
+    ) -> dict[str, Any]:
         with quiet_validation():
-            X, y = self._validate_rows(X, y)
-            self.classes_, labels = encode_labels(y, self.classes)
-        self._has_groups = sensitive_features is not None
-        if self._has_groups:
-            self.groups_, groups = encode_groups(
-                sensitive_features, len(y), self.groups
+            columns = self._read_labels(X, y, reset)
+        if sensitive_features is not None:
+            columns[_GROUPS] = encode_groups(
+                sensitive_features, len(columns["y"]), self.groups
             )
-        else:
-            self.groups_, groups = [None], np.zeros(len(y), dtype=np.intp)
-        owners = owners_of(sample_ids, len(y), self.privacy_unit)
+        return columns
+
+    def learn(self, rows: RowStore) -> Outcome:
+        self._set_classes(rows)
+        X, labels = rows.retained("X"), rows.retained("y")
+        self._has_groups = _GROUPS in rows
+        self.groups_, groups = [None], np.zeros(len(labels), dtype=np.intp)
+        if self._has_groups:
+            self.groups_, groups = rows.labels(_GROUPS).tolist(), rows.retained(_GROUPS)
+        task = "unlearn" if len(rows.removed) else "fit"
+        owners = owners_of(rows, self.privacy_unit)
+        return Outcome(self._guarantee(self._train(task, X, labels, groups, owners)))
+
+    def update(self, rows: RowStore, change: Change, cache: None) -> Outcome | None:
         if self.keep_data:
-            self._rows = Rows({"X": X, "y": labels, "group": groups}, sample_ids)
-        else:
-            self._rows = Tally(len(y))
-        return self._guarantee(self._train("fit", X, labels, groups, owners))
+            return None
+        return Outcome(unchanged_guarantee(self._history.first, change))
 
-    def _forget(self, request: Request) -> Guarantee:
-        if not self.keep_data:
-            return unchanged_guarantee(self, request)
-        positions = self._rows.positions()
-        if self.classes is None:
-            present = self._drop_unused("y", len(self.classes_))
-            if present.sum() < 2:
-                raise ValueError(
-                    "This request would leave only one class, and no classifier can "
-                    "be fitted on one. Declare `classes` in fit to allow it."
-                )
-            self.classes_ = narrow(self.classes_[present])
-        if self.groups is None:
-            present = self._drop_unused("group", len(self.groups_))
-            self.groups_ = [self.groups_[code] for code in np.flatnonzero(present)]
-        X, labels, groups = (self._rows.take(c, positions) for c in ("X", "y", "group"))
-        owners = owners_of(self._rows.ids(positions), len(positions), self.privacy_unit)
-        return self._guarantee(self._train("unlearn", X, labels, groups, owners))
+    def __unlearning_tags__(self) -> Tags:
+        tags = super().__unlearning_tags__()._replace(planned_noise=self._planned_noise)
+        return tags if self.keep_data else tags._replace(keeps="nothing")
 
-    def _drop_unused(self, column: str, n_codes: int) -> np.ndarray:
-        """Close the gaps in a column of codes, and return which codes are in use."""
-        present = np.bincount(self._rows.retained(column), minlength=n_codes) > 0
-        if not present.all():
-            self._rows = self._rows.with_codes_closed(column, present)
-        return present
+    def _migrate(self, rows: RowStore, saved_format: int) -> None:
+        super()._migrate(rows, saved_format)
+        if "group" in rows and self._has_groups:
+            is_declared = self._fit_params["groups"] is not None
+            groups = as_labels(self.groups_, rows.retained("group"), is_declared)
+            rows.put(_GROUPS, rows.positions(), groups, "input")
+        rows.drop("group")
 
     def _train(
         self, task: str, X: Any, labels: np.ndarray, groups: np.ndarray, owners: Any
@@ -320,10 +316,10 @@ class RateConstrainedDPClassifier(
         if task == "fit":
             warn_of_large_delta(self.epsilon, self.delta, n_units, self.privacy_unit)
         plan = self._plan(n_units, self.histogram_noise if len(system) else "gaussian")
-        rng = self._generator("model")
+        rng = self.generator("model")
         model = self._new_model(n_logits(len(classes)), rng, private=True)
         weights = model.initial_weights(rng)
-        cells, rng = groups * len(classes) + labels, self._generator()
+        cells, rng = groups * len(classes) + labels, self.generator()
         queries = PrivateQueries(model, X, cells, owners, system, plan, rng)
         n_reports = min(plan.n_steps, _PROGRESS_REPORTS)
         # A floating-point warning about one row would tell of that row.
@@ -394,8 +390,8 @@ class RateConstrainedDPClassifier(
                 mechanism="training afresh on the retained rows, without noise",
                 assumptions=self._model_assumptions(),
             )
-        if self.history_:
-            noise = (*self.history_[-1].noise, *noise)
+        if self._n_releases:
+            noise = (*self.certificate_.noise, *noise)
             epsilon = max(epsilon, epsilon_spent(noise, self.delta))
             mechanism += (
                 ", afresh on the retained rows. The run that trained the classifier's "

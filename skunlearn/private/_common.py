@@ -5,21 +5,19 @@ import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from numbers import Integral, Real
+from numbers import Real
 from typing import Any
 
 import numpy as np
 
-from .._compat import Interval, StrOptions
-from .._rows import Request, check_sample_ids
+from .._compat import Interval
+from .._rows import RowStore
 from ..accounting import NoiseRecord
-from ..base import Guarantee
-from ..exceptions import PartialUnlearningWarning
+from ..base import Change, Guarantee
+from ..certificate import Certificate, terms_of
+from ..exceptions import PartialUnlearningWarning, warn_caller
 
-AUTO = StrOptions({"auto"})
-COUNT = Interval(Integral, 1, None, closed="left")
 EPSILON = Interval(Real, 0, math.inf, closed="right")
-POSITIVE = Interval(Real, 0, None, closed="neither")
 
 _UNCHANGED = "; nothing changed, since the fit is close to one without any given "
 
@@ -32,14 +30,13 @@ def quiet_validation() -> Iterator[None]:
         yield
 
 
-def owners_of(sample_ids: Any, n_rows: int, privacy_unit: str) -> np.ndarray | None:
-    """Check the ids. If they are the privacy unit, number them from 0."""
-    if sample_ids is None:
-        if privacy_unit == "id":
-            raise ValueError("privacy_unit='id' needs sample_ids in fit.")
+def owners_of(rows: RowStore, privacy_unit: str) -> np.ndarray | None:
+    """Number the retained rows' ids from 0, if they are the privacy unit."""
+    if privacy_unit != "id":
         return None
-    ids = check_sample_ids(sample_ids, n_rows)
-    return np.unique(ids, return_inverse=True)[1] if privacy_unit == "id" else None
+    if (ids := rows.ids(rows.positions())) is None:
+        raise ValueError("privacy_unit='id' needs sample_ids in fit.")
+    return np.unique(ids, return_inverse=True)[1]
 
 
 def private_guarantee(
@@ -81,19 +78,17 @@ def private_guarantee(
     )
 
 
-def unchanged_guarantee(estimator: Any, request: Request) -> Guarantee:
+def unchanged_guarantee(fitted: Certificate, change: Change) -> Guarantee:
     """Answer a request to an estimator that keeps no rows, and so cannot change."""
-    fitted = estimator.history_[0]
-    terms = fitted._guarantee()
+    terms = terms_of(fitted)
     if fitted.kind == "none":
-        warnings.warn(
+        warn_caller(
             "Nothing was forgotten: with epsilon=inf the fit is not private, and no "
             "rows were kept to retrain on. Fit again without these rows.",
             PartialUnlearningWarning,
-            stacklevel=2,
         )
         return replace(terms, not_covered=("The weights, which are as they were.",))
-    if fitted.unit == "id" and not request.by_id:
+    if fitted.unit == "id" and not change.by_id:
         raise ValueError(
             "With privacy_unit='id', pass ids=... Positions may name only part of an "
             "id's rows, which the guarantee does not cover, and no ids were kept to "

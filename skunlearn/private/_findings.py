@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from .._rows._request import first_few
+from .._rows._arguments import first_few
 from .._solvers.descent_ascent.report import Measurement
 from .._solvers.descent_ascent.system import RateSystem
 from ..constraints import ConstraintWarning

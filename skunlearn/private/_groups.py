@@ -6,13 +6,12 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from .._rows._request import as_vector, check_present, first_few
+from .._rows import Labels
+from .._rows._arguments import as_vector, check_present, first_few
 
 
-def encode_groups(
-    sensitive_features: Any, n_rows: int, declared: Any = None
-) -> tuple[list, np.ndarray]:
-    """Return the sorted groups, declared or else inferred, and each row's code.
+def encode_groups(sensitive_features: Any, n_rows: int, declared: Any = None) -> Labels:
+    """Encode each row's group, among those that are declared or else present.
 
     With several columns, a group is a tuple that has one value from each.
     """
@@ -27,7 +26,7 @@ def encode_groups(
             for row in combinations
         ]
     if declared is None:
-        return present, codes.ravel()
+        return as_labels(present, codes.ravel(), False)
     groups = _sorted({_plain(group) for group in declared}, "groups")
     place = {group: code for code, group in enumerate(groups)}
     if unknown := [group for group in present if group not in place]:
@@ -35,7 +34,12 @@ def encode_groups(
             f"sensitive_features has values that are not in `groups`: "
             f"{first_few(unknown)}."
         )
-    return groups, np.array([place[group] for group in present])[codes.ravel()]
+    places = np.array([place[group] for group in present])
+    return as_labels(groups, places[codes.ravel()], True)
+
+
+def as_labels(groups: list, codes: np.ndarray, is_declared: bool) -> Labels:
+    return Labels.of_codes(np.fromiter(groups, object, len(groups)), codes, is_declared)
 
 
 def _columns(values: Any) -> list[Any]:

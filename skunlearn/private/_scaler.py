@@ -2,8 +2,6 @@
 
 import warnings
 from collections.abc import Mapping
-from copy import copy
-from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -13,15 +11,18 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils.sparsefuncs import inplace_column_scale
 from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 
-from .._compat import Interval, StrOptions, _fit_context
+from .._digest import attributes
+from .._parameters import DELTA, PRIVACY_UNIT
 from .._random import RANDOM_STATE_CONSTRAINT
-from .._rows import Request, Tally
-from .._rows._request import first_few
+from .._rows import RowStore
+from .._rows._arguments import first_few
 from .._rows._third_argument import warn_of_weights
 from .._state import on_one_state
 from ..accounting import NoiseRecord, calibrate_noise
 from ..accounting._delta import warn_of_large_delta
-from ..base import BaseUnlearner, Guarantee, Self
+from ..base import BaseUnlearner, Change, Outcome
+from ..base._estimator import Self
+from ..base._protocol import Tags
 from ._common import (
     EPSILON,
     owners_of,
@@ -93,9 +94,9 @@ class PrivateScaler(OneToOneFeatureMixin, TransformerMixin, BaseUnlearner):
     _parameter_constraints: dict[str, list[Any]] = {
         "bounds": ["array-like", Mapping],
         "epsilon": [EPSILON],
-        "delta": [Interval(Real, 0, 1, closed="neither")],
+        "delta": [DELTA],
         "with_mean": ["boolean"],
-        "privacy_unit": [StrOptions({"row", "id"})],
+        "privacy_unit": [PRIVACY_UNIT],
         "random_state": RANDOM_STATE_CONSTRAINT,
     }
 
@@ -123,8 +124,7 @@ class PrivateScaler(OneToOneFeatureMixin, TransformerMixin, BaseUnlearner):
         return tags
 
     @warn_of_weights("sample_ids")
-    @_fit_context(prefer_skip_nested_validation=True)
-    def fit(self: Self, X: Any, y: Any = None, sample_ids: Any = None) -> Self:
+    def fit(self: Self, X: Any, y: Any = None, sample_ids: Any = None) -> Self:  # type: ignore[override]
         """Estimate each feature's mean and deviation, and issue a certificate.
 
         Parameters
@@ -143,7 +143,7 @@ class PrivateScaler(OneToOneFeatureMixin, TransformerMixin, BaseUnlearner):
         self : object
             The fitted scaler.
         """
-        return self._fit_afresh(X, sample_ids=sample_ids)
+        return super().fit(X, sample_ids=sample_ids)
 
     @on_one_state
     def transform(self, X: Any) -> Any:
@@ -192,12 +192,16 @@ class PrivateScaler(OneToOneFeatureMixin, TransformerMixin, BaseUnlearner):
     def _accepted(self, sparse_format: str) -> dict[str, Any]:
         return {"dtype": _FLOATS, "accept_sparse": not self.with_mean and sparse_format}
 
-    def _learn(self, X: Any, sample_ids: Any) -> Guarantee:
+    def read_rows(self, X: Any, y: Any, *, reset: bool) -> dict[str, Any]:
         with quiet_validation():
-            X = validate_data(self, X, **self._accepted("csc"))
+            return {"X": validate_data(self, X, **self._accepted("csr"))}
+
+    def learn(self, rows: RowStore) -> Outcome:
+        X = rows.retained("X")
+        X = X.tocsc() if sparse.issparse(X) else X
         n_rows, n_columns = X.shape
         lows, highs = self._read_bounds()
-        owners = owners_of(sample_ids, n_rows, self.privacy_unit)
+        owners = owners_of(rows, self.privacy_unit)
         if owners is None:
             owners = np.arange(n_rows)
         sizes = np.bincount(owners)
@@ -208,7 +212,7 @@ class PrivateScaler(OneToOneFeatureMixin, TransformerMixin, BaseUnlearner):
             len(sizes),
             n_columns,
             record.multiplier,
-            self._generator(),
+            self.generator(),
         )
         # A floating-point warning about one row would tell of that row.
         with np.errstate(all="ignore"):
@@ -224,10 +228,15 @@ class PrivateScaler(OneToOneFeatureMixin, TransformerMixin, BaseUnlearner):
                 "so it follows from the bounds. Tighten them, or raise epsilon.",
                 stacklevel=2,
             )
-        self._rows = Tally(n_rows)
-        return private_guarantee(
-            self, "private standardisation", self.epsilon, [record]
+        return Outcome(
+            private_guarantee(self, "private standardisation", self.epsilon, [record])
         )
+
+    def update(self, rows: RowStore, change: Change, cache: None) -> Outcome:
+        return Outcome(unchanged_guarantee(self._history.first, change))
+
+    def __unlearning_tags__(self) -> Tags:
+        return Tags(keeps="nothing", planned_noise=self._planned_noise)
 
     def _planned_noise(self, n_rows: int | None) -> tuple[NoiseRecord, ...]:
         """Return the records of a fit, which are the same for any number of rows."""
@@ -257,22 +266,17 @@ class PrivateScaler(OneToOneFeatureMixin, TransformerMixin, BaseUnlearner):
             )
         return lows, highs
 
-    def _forget(self, request: Request) -> Guarantee:
-        return unchanged_guarantee(self, request)
-
-    def _predictive_state(self) -> Any:
-        return self._export() if "scale_" in vars(self) else self._template()
-
-    def _template(self) -> StandardScaler:
-        return StandardScaler(with_mean=self.with_mean)
-
-    def _export(self) -> StandardScaler:
-        plain = self._template()
-        plain.mean_, plain.scale_ = self.mean_.copy(), self.scale_.copy()
-        plain.var_ = self.scale_**2
-        for name in ("n_features_in_", "feature_names_in_", "_sklearn_output_config"):
-            if name in vars(self):
-                setattr(plain, name, copy(vars(self)[name]))
+    def served(self) -> StandardScaler:
+        plain = StandardScaler(with_mean=self.with_mean)
+        if "scale_" in vars(self):
+            names = (
+                "mean_",
+                "scale_",
+                "n_features_in_",
+                "feature_names_in_",
+                "_sklearn_output_config",
+            )
+            plain.__dict__.update(attributes(self, names), var_=self.scale_**2)
         return plain
 
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import asdict
 from itertools import count, repeat
-from numbers import Integral, Real
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -16,26 +16,24 @@ from .._compat import (
     Interval,
     RealNotInt,
     StrOptions,
-    _fit_context,
     progress,
 )
-from .._models.mixins import NETWORK_CONSTRAINTS, NetworkMixin
 from .._models.network import squared_row_norms
 from .._models.protocol import Model
+from .._networks import NETWORK_CONSTRAINTS, NetworkMixin
+from .._parameters import AUTO, COUNT, DELTA, NOT_NEGATIVE, POSITIVE
 from .._random import RANDOM_STATE_CONSTRAINT, generator
-from .._rows import Request, Rows
+from .._rows import RowStore
 from .._rows._third_argument import warn_of_weights
 from .._solvers.sgd import batches, noise
 from .._solvers.sgd.bounds import Dynamics
 from .._solvers.sgd.optimizers import SGD, Adam
 from .._solvers.sgd.training import MOST_STEPS, Gradient, Objective, descend, tapered
-from ..base import BaseUnlearner, Guarantee, Self
+from ..base import Change, Guarantee, Outcome
+from ..base._estimator import Self
 
 StepDone = Callable[[], None]
 
-AUTO = StrOptions({"auto"})
-POSITIVE = Interval(Real, 0, None, closed="neither")
-COUNT = Interval(Integral, 1, None, closed="left")
 STEPS = Interval(Integral, 1, MOST_STEPS, closed="both")
 STEPS_OR_SHARE = [AUTO, STEPS, Interval(RealNotInt, 0, 1, closed="right")]
 
@@ -53,19 +51,19 @@ _SWAMPED = 0.2
 _LEAST_NOISE = 1e-9
 
 
-class BaseSGDUnlearner(NetworkMixin, CallbackSupportMixin, BaseUnlearner):
+class BaseSGDUnlearner(CallbackSupportMixin, NetworkMixin):
     """An estimator that trains by SGD, and answers a request with a few more steps.
 
     A subclass plans the steps in ``_plan``, trains on the retained rows from scratch in
-    ``_train``, answers a request in ``_update``, and describes both in ``_guarantee``.
+    ``_train``, answers a request in ``_go_on``, and describes both in ``_guarantee``.
     A mixin from ``_targets`` supplies the loss.
     """
 
     _parameter_constraints: dict[str, list[Any]] = {
         **NETWORK_CONSTRAINTS,
         "epsilon": [POSITIVE],
-        "delta": [Interval(Real, 0, 1, closed="neither")],
-        "alpha": [AUTO, Interval(Real, 0, None, closed="left")],
+        "delta": [DELTA],
+        "alpha": [AUTO, NOT_NEGATIVE],
         "max_steps": [AUTO, STEPS],
         "batch_size": [COUNT],
         "solver": [StrOptions({"adam", "sgd"})],
@@ -74,6 +72,8 @@ class BaseSGDUnlearner(NetworkMixin, CallbackSupportMixin, BaseUnlearner):
         "radius": [AUTO, POSITIVE, None],
         "random_state": RANDOM_STATE_CONSTRAINT,
     }
+
+    _saved: tuple[str, ...] = ("_dynamics",)
 
     epsilon: float
     delta: float
@@ -87,16 +87,15 @@ class BaseSGDUnlearner(NetworkMixin, CallbackSupportMixin, BaseUnlearner):
     n_steps_: int
     n_unlearn_steps_: int
     # From the targets' mixin
-    _read_targets: Any
-    _drop_targets: Any
+    _take_targets: Any
+    _has_same_targets: Any
     _choose_scale: Any
     _n_outputs: Any
     _errors: Any
     _linear_loss: Any
 
     @warn_of_weights("sample_ids")
-    @_fit_context(prefer_skip_nested_validation=True)
-    def fit(self: Self, X: Any, y: Any, sample_ids: Any = None) -> Self:
+    def fit(self: Self, X: Any, y: Any, sample_ids: Any = None) -> Self:  # type: ignore[override]
         """Train the model, keep a copy of the rows, and issue a certificate.
 
         Parameters
@@ -116,43 +115,37 @@ class BaseSGDUnlearner(NetworkMixin, CallbackSupportMixin, BaseUnlearner):
         self : object
             The fitted estimator.
         """
-        return self._fit_afresh(X, y, sample_ids=sample_ids)
+        return super().fit(X, y, sample_ids=sample_ids)
 
-    def _learn(self, X: Any, y: Any, sample_ids: Any) -> Guarantee:
-        X, y = self._read_targets(X, y)
-        _check_batch_size(self.batch_size, len(y))
-        self._rows = Rows({"X": X, "y": y}, sample_ids)
-        self._start_over("fit")
-        return self._guarantee()
-
-    def _forget(self, request: Request) -> Guarantee:
-        if self._drop_targets(request) or not self._can_update(request):
-            self._start_over("unlearn")
-        else:
-            with self._progress("unlearn", self.n_unlearn_steps_) as step_done:
-                self._update(step_done)
-        return self._guarantee()
-
-    def _relearn(self, request: Request) -> Guarantee:
-        self._drop_targets(request)
-        self._start_over("unlearn")
-        return self._guarantee()
-
-    def _start_over(self, task: str) -> None:
+    def learn(self, rows: RowStore) -> Outcome:
+        _check_batch_size(self.batch_size, rows.n_total)
+        self._take_targets(rows)
         self._plan()
+        task = "unlearn" if len(rows.removed) else "fit"
         with self._progress(task, self.n_steps_) as step_done:
-            self._train(step_done)
+            self._train(rows, step_done)
+        return Outcome(self._guarantee())
+
+    def update(self, rows: RowStore, change: Change, cache: None) -> Outcome | None:
+        # No proof here covers a row that arrives, so the training starts over.
+        if len(change.added) or not (
+            self._has_same_targets(rows) and self._can_go_on(rows)
+        ):
+            return None
+        with self._progress("unlearn", self.n_unlearn_steps_) as step_done:
+            self._go_on(rows, step_done)
+        return Outcome(self._guarantee())
 
     def _plan(self) -> None:
         raise NotImplementedError
 
-    def _train(self, step_done: StepDone) -> None:
+    def _train(self, rows: RowStore, step_done: StepDone) -> None:
         raise NotImplementedError
 
-    def _can_update(self, request: Request) -> bool:
+    def _can_go_on(self, rows: RowStore) -> bool:
         return True
 
-    def _update(self, step_done: StepDone) -> None:
+    def _go_on(self, rows: RowStore, step_done: StepDone) -> None:
         raise NotImplementedError
 
     def _guarantee(self) -> Guarantee:
@@ -167,17 +160,15 @@ class BaseSGDUnlearner(NetworkMixin, CallbackSupportMixin, BaseUnlearner):
 
     def _untrained(self, *, private: bool) -> tuple[Model, np.ndarray]:
         # Not keyed by class, so that one seed starts both methods at the same weights.
-        rng = generator(self._seed, "untrained model", self._release)
+        rng = generator(self._seed, "untrained model", self._n_releases)
         model = self._new_model(self._n_outputs(), rng, private=private)
         return model, model.initial_weights(rng)
 
-    def _objective(self, model: Model) -> Objective:
-        X, y = self._rows.storage("X"), self._rows.storage("y")
-        return Objective(model, X, y, self._errors)
+    def _objective(self, rows: RowStore, model: Model) -> Objective:
+        return Objective(model, rows, self._errors)
 
-    def _batches(self, purpose: str) -> Iterator[np.ndarray]:
-        rng = self._generator(purpose)
-        return batches.uniform_batches(self._rows, self.batch_size, rng)
+    def _batches(self, rows: RowStore, purpose: str) -> Iterator[np.ndarray]:
+        return batches.uniform_batches(rows, self.batch_size, self.generator(purpose))
 
     # Free steps: no proof depends on how they move
 
@@ -214,23 +205,28 @@ class BaseSGDUnlearner(NetworkMixin, CallbackSupportMixin, BaseUnlearner):
         return min(0.03, 0.2 / math.sqrt(widest))
 
     def _finish(
-        self, model: Model, start: np.ndarray, peak: Any, step_done: StepDone
+        self,
+        rows: RowStore,
+        model: Model,
+        start: np.ndarray,
+        peak: Any,
+        step_done: StepDone,
     ) -> None:
         """Take a request's free steps on the retained rows, and keep the result."""
-        draws = self._batches("last batches")
+        draws = self._batches(rows, "last batches")
         if peak == "auto":
-            peak = self._finishing_rate(next(draws))
-        gradient = self._objective(model).mean(draws)
+            peak = self._finishing_rate(rows, next(draws))
+        gradient = self._objective(rows, model).mean(draws)
         n_steps = self.n_unlearn_steps_
         weights = self._free_steps(start, gradient, n_steps, step_done, peak, _WARM_UP)
         self._set_weights(model, weights)
         self.noise_scale_ = 0.0
 
-    def _finishing_rate(self, sample: np.ndarray) -> float:
+    def _finishing_rate(self, rows: RowStore, sample: np.ndarray) -> float:
         """Choose the step size of a short run, which may look at retained rows."""
         if self.solver == "sgd" or self.module is not None:
             return self._training_rate()
-        X = self._rows.take("X", sample).astype(np.float64)
+        X = rows.take("X", sample).astype(np.float64)
         typical = 1.0 + float(np.median(squared_row_norms(X)))
         peak = 0.2 / math.sqrt(max((typical, *self._hidden_widths())))
         # A very short run has no time to recover from a bold step.
@@ -267,6 +263,7 @@ class BaseSGDUnlearner(NetworkMixin, CallbackSupportMixin, BaseUnlearner):
 
     def _coupled_steps(
         self,
+        rows: RowStore,
         model: Model,
         start: np.ndarray,
         n_steps: int,
@@ -274,7 +271,7 @@ class BaseSGDUnlearner(NetworkMixin, CallbackSupportMixin, BaseUnlearner):
         purpose: str,
     ) -> np.ndarray:
         dynamics = Dynamics(**self._dynamics)
-        objective, draws = self._objective(model), self._batches(purpose)
+        objective, draws = self._objective(rows, model), self._batches(rows, purpose)
         return descend(
             start,
             objective.damped(draws, self.data_norm)
@@ -290,7 +287,7 @@ class BaseSGDUnlearner(NetworkMixin, CallbackSupportMixin, BaseUnlearner):
     def _publish(self, model: Model, weights: np.ndarray, scale: float) -> None:
         """Keep `weights` plus noise, and nothing else of them."""
         scale = max(scale, _LEAST_NOISE)
-        released = noise.add_gaussian(weights, scale, self._generator())
+        released = noise.add_gaussian(weights, scale, self.generator())
         self._set_weights(model, released)
         self.noise_scale_ = scale
         if scale**2 * len(released) > _SWAMPED * (released @ released):

@@ -3,13 +3,14 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from .._parameters import POSITIVE
 from .._random import RandomStateLike
+from .._rows import RowStore
 from .._solvers.sgd.bounds import Dynamics
 from ..base import Guarantee
 from ._base import (
     DEFAULT_SHARE,
     DEFAULT_STEPS,
-    POSITIVE,
     STEPS_OR_SHARE,
     BaseSGDUnlearner,
     StepDone,
@@ -58,29 +59,29 @@ class BaseDescent(BaseSGDUnlearner):
         self.n_steps_ = int(total)
         self.n_unlearn_steps_ = steps_of(steps, total, "descent_steps")
 
-    def _train(self, step_done: StepDone) -> None:
+    def _train(self, rows: RowStore, step_done: StepDone) -> None:
         model, start = self._untrained(private=False)
-        self._choose_scale(is_certified=self._is_linear())
+        self._choose_scale(rows, is_certified=self._is_linear())
         if self._is_linear():
-            self._descend(model, start, self.n_steps_, step_done)
+            self._descend(rows, model, start, self.n_steps_, step_done)
             return
-        gradient = self._objective(model).mean(self._batches("batches"))
+        gradient = self._objective(rows, model).mean(self._batches(rows, "batches"))
         peak = self._training_rate()
         weights = self._free_steps(start, gradient, self.n_steps_, step_done, peak)
         self._set_weights(model, weights)
         self.noise_scale_ = 0.0
 
-    def _update(self, step_done: StepDone) -> None:
-        model = self._fitted_model(self._generator("model"))
+    def _go_on(self, rows: RowStore, step_done: StepDone) -> None:
+        model = self._fitted_model(self.generator("model"))
         if self._is_linear():
-            self._descend(model, self.weights_, self.n_unlearn_steps_, step_done)
+            self._descend(rows, model, self.weights_, self.n_unlearn_steps_, step_done)
         else:
-            self._finish(model, self.weights_, self.learning_rate, step_done)
+            self._finish(rows, model, self.weights_, self.learning_rate, step_done)
 
     def _descend(
-        self, model: Any, start: Any, n_steps: int, step_done: StepDone
+        self, rows: RowStore, model: Any, start: Any, n_steps: int, step_done: StepDone
     ) -> None:
-        weights = self._coupled_steps(model, start, n_steps, step_done, "batches")
+        weights = self._coupled_steps(rows, model, start, n_steps, step_done, "batches")
         scale = Dynamics(**self._dynamics).descent_noise(
             self.n_unlearn_steps_, self.epsilon, self.delta
         )

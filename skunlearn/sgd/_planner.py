@@ -7,9 +7,10 @@ from dataclasses import dataclass
 from numbers import Integral, Real
 
 from .._compat import Interval, validate_params
+from .._parameters import COUNT, POSITIVE
 from .._solvers.sgd.bounds import Dynamics
 from ..mechanisms import gaussian_multiplier
-from ._base import COUNT, DEFAULT_SHARE, POSITIVE
+from ._base import DEFAULT_SHARE
 
 # A method that saves less than this is not worth its noise.
 _WORTHWHILE_SAVING = 2.0

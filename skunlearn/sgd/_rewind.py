@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from .._random import RandomStateLike
-from ._rewinding import BaseRewind
+from ._checkpoints import BaseRewind
 from ._targets import ClassTargets, RealTargets
 
 

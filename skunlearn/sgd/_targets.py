@@ -6,14 +6,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from sklearn.base import ClassifierMixin, RegressorMixin
+from sklearn.utils import assert_all_finite
 
 from .._models.losses import log_loss_errors, n_logits, squared_loss_errors
-from .._models.mixins import (
-    NetworkClassifierMixin,
-    NetworkRegressorMixin,
-    encode_labels,
-)
-from .._rows import Request, narrow
+from .._networks import NetworkClassifierMixin, NetworkRegressorMixin
+from .._rows import RowStore
 
 # Where a proof needs a bound and none is declared, targets count as standardised.
 _STANDARD_RANGE = (-4.0, 4.0)
@@ -28,35 +25,17 @@ class LinearLoss(NamedTuple):
     loss_at_zero: float
 
 
-class ClassTargets(NetworkClassifierMixin, ClassifierMixin):
+class ClassTargets(ClassifierMixin, NetworkClassifierMixin):
     """Labels, kept as codes, under the log loss."""
 
-    classes: Any
-    _rows: Any
+    def read_rows(self, X: Any, y: Any, *, reset: bool) -> dict[str, Any]:
+        return self._read_labels(X, y, reset)
 
-    def _read_targets(self, X: Any, y: Any) -> tuple[Any, np.ndarray]:
-        X, y = self._validate_rows(X, y)
-        self.classes_, codes = encode_labels(y, self.classes)
-        self._class_counts = np.bincount(codes, minlength=len(self.classes_))
-        return X, codes
+    def _take_targets(self, rows: RowStore) -> None:
+        self._set_classes(rows)
 
-    def _drop_targets(self, request: Request) -> bool:
-        """Count a request's labels out, and tell whether an inferred class is gone."""
-        leaving = self._rows.take("y", request.positions)
-        counts = self._class_counts - np.bincount(leaving, minlength=len(self.classes_))
-        self._class_counts = counts
-        if self.classes is not None or counts.all():
-            return False
-        present = counts > 0
-        if present.sum() < 2:
-            raise ValueError(
-                "This request would leave only one class, and no classifier can be "
-                "fitted on one. Declare `classes` in fit to allow it."
-            )
-        self.classes_ = narrow(self.classes_[present])
-        self._class_counts = counts[present]
-        self._rows = self._rows.with_codes_closed("y", present)
-        return True
+    def _has_same_targets(self, rows: RowStore) -> bool:
+        return len(rows.labels("y")) == len(self.classes_)
 
     def _n_outputs(self) -> int:
         return n_logits(len(self.classes_))
@@ -70,7 +49,7 @@ class ClassTargets(NetworkClassifierMixin, ClassifierMixin):
             return LinearLoss(0.25, 1.0, 0.0, at_zero)
         return LinearLoss(0.5, math.sqrt(2.0), 0.0, at_zero)
 
-    def _choose_scale(self, *, is_certified: bool) -> None:
+    def _choose_scale(self, rows: RowStore, *, is_certified: bool) -> None:
         """Labels have no unit."""
 
     def _needs_private_scale(self) -> bool:
@@ -85,18 +64,24 @@ class ClassTargets(NetworkClassifierMixin, ClassifierMixin):
         )
 
 
-class RealTargets(NetworkRegressorMixin, RegressorMixin):
+class RealTargets(RegressorMixin, NetworkRegressorMixin):
     """Real targets, kept in the caller's unit, under the squared loss."""
 
+    _saved: tuple[str, ...] = ("_clips_targets",)
+
     target_range: Any
-    _rows: Any
 
-    def _read_targets(self, X: Any, y: Any) -> tuple[Any, np.ndarray]:
-        X, y = self._validate_rows(X, y, y_numeric=True)
-        return X, y.astype(np.float64)
+    def read_rows(self, X: Any, y: Any, *, reset: bool) -> dict[str, Any]:
+        X, y = self._validate_rows(X, y, y_numeric=True, reset=reset)
+        y = y.astype(np.float64)
+        assert_all_finite(y, input_name="y")  # None passes scikit-learn's check
+        return {"X": X, "y": y}
 
-    def _drop_targets(self, request: Request) -> bool:
-        return False
+    def _take_targets(self, rows: RowStore) -> None:
+        """Their scale is chosen by the method."""
+
+    def _has_same_targets(self, rows: RowStore) -> bool:
+        return True
 
     def _n_outputs(self) -> int:
         return 1
@@ -110,9 +95,9 @@ class RealTargets(NetworkRegressorMixin, RegressorMixin):
     def _linear_loss(self) -> LinearLoss:
         return LinearLoss(1.0, 1.0, 1.0, 0.5)
 
-    def _choose_scale(self, *, is_certified: bool) -> None:
+    def _choose_scale(self, rows: RowStore, *, is_certified: bool) -> None:
         """Map a bound to [-1, 1] or, where nothing is promised, standardise."""
-        y = self._rows.retained("y")
+        y = rows.retained("y")
         if self.target_range is None and not is_certified:
             self._set_scale(y.mean(), y.std() or 1.0, clips=False)
             return

@@ -19,7 +19,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.utils.class_weight import compute_sample_weight
 
 from skunlearn import CoreSwapLogistic, NewtonUnlearnLogistic
-from skunlearn._rows._sums import LocalSums
+from skunlearn._rows._reader import LocalSums
 from skunlearn._solvers.linear import expansion
 from skunlearn.linear_model import _classifier
 

@@ -12,7 +12,7 @@ from scipy import sparse
 from sklearn.linear_model import LinearRegression, Ridge
 
 from skunlearn import CoreSwapRidge
-from skunlearn._rows._sums import LocalSums
+from skunlearn._rows._reader import LocalSums
 from skunlearn._solvers.linear import ridge, rounding
 from skunlearn.mechanisms import core_swap_tuning
 

@@ -26,7 +26,7 @@ class Watched(NewtonUnlearnLogistic):
     def noise_covariance(self):
         optimum = self.solution.optimum
         units = np.eye(self.n_features_in_ + 1)
-        root = optimum.frame.to_raw(optimum.metric.unwhiten(units))
+        root = optimum.coordinates.to_raw(optimum.metric.unwhiten(units))
         return root.T @ root
 
 
@@ -57,7 +57,7 @@ def distance_over_bound(model, X, y, wide):
     optimum, X = model.solution.optimum, dense(X)
     found, basis = exactly(optimum.raw_weights), loss_for(len(model.classes_)).basis
     best = optimum_near(found, X, np.unique(y, return_inverse=True)[1], model.C, basis)
-    origin = optimum.frame.origin
+    origin = optimum.coordinates.origin
     if wide and origin is None:
         origin = np.zeros(X.shape[1])
     return metric_length(found - best, X, model.C, origin) / model.solution.bound
@@ -100,7 +100,7 @@ def test_twofold_bound_fails_if_weakened(only_twofold, wide, monkeypatch):
 def test_twofold_noise_is_white_in_the_metric(only_twofold, wide, seed):
     X, y, C, *_ = unscaled_table(seed)
     optimum = Watched(C).fit(X, y).solution.optimum
-    origin = optimum.frame.origin
+    origin = optimum.coordinates.origin
     origin = np.zeros(X.shape[1]) if wide and origin is None else origin
     for white in np.random.default_rng(0).normal(size=(3, *optimum.weights.shape)):
         noise = product(optimum.turn, Twofold.of(optimum.inner.unwhiten(white)).T).T
@@ -185,7 +185,9 @@ def trace_in_wide_noise(monkeypatch):
     row = X[:1] * rng.uniform(1, 9, X.shape[1])
     found = Watched(random_state=0).fit(np.r_[row, X], np.r_[0, y]).unlearn(0)
     found, expected = found.solution.optimum, Watched().fit(X, y).solution.optimum
-    shift = (found.frame.origin - expected.frame.origin) / expected.metric.root[1:]
+    shift = (
+        found.coordinates.origin - expected.coordinates.origin
+    ) / expected.metric.root[1:]
     return np.abs(np.r_[found.metric.root / expected.metric.root - 1, shift]).max()
 
 

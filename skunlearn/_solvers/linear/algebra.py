@@ -10,15 +10,6 @@ from scipy.linalg.lapack import dpotrf, dpotrs, dtrtri, dtrtrs
 
 Operator = Callable[[np.ndarray], np.ndarray]
 
-# "Loss" is a sum's size over what is left after cancelling: the factor on its rounding.
-HARMLESS_LOSS = 1e4
-
-
-def has_cancelled(sizes: np.ndarray, before: np.ndarray, now: np.ndarray) -> bool:
-    """Tell from its pivots whether a downdated matrix should be summed afresh."""
-    has_shrunk = before > 16 * now
-    return bool(has_shrunk.any() and (sizes > HARMLESS_LOSS * now)[has_shrunk].any())
-
 
 def plus_diagonal(matrix: np.ndarray, diagonal: np.ndarray) -> np.ndarray:
     """Return a new matrix, with a vector added to its diagonal."""

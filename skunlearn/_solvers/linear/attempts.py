@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ..._rows._sums import Chunk
+from ..statistics import Moves
 from .logistic import Goal, Problem, Solution, Unprovable
 from .newton import solve_narrow
 from .newton_cg import solve_wide
@@ -20,7 +20,7 @@ def solve_logistic(
     goal: Goal,
     start: np.ndarray | None,
     cache: Any,
-    leaving: Chunk | None,
+    moves: Moves | None,
     step_done: Callable[[], None],
     *,
     is_wide: bool,
@@ -35,7 +35,7 @@ def solve_logistic(
     solve: Any = solve_wide if is_wide else solve_narrow
     if start is not None or cache is not None:
         with suppress(Unprovable):
-            return solve(problem, goal, start, cache, leaving, step_done)
+            return solve(problem, goal, start, cache, moves, step_done)
     try:
         return solve(problem, goal, None, None, None, step_done)
     except Unprovable as error:

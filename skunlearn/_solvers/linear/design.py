@@ -17,8 +17,8 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from ..._rows._sums import Chunk
-from .frame import RAW, Frame, far_offsets
+from ..._rows._reader import Chunk, Reader
+from .coordinates import RAW, Coordinates, far_offsets
 
 MAX_DENSE_PARAMETERS = 2000
 
@@ -144,13 +144,13 @@ class Reading:
     """How a stored chunk becomes a block. It holds no rows, so workers can have it."""
 
     intercept: bool
-    frame: Frame = RAW
+    coordinates: Coordinates = RAW
     label_weights: np.ndarray | None = None
     label_classes: np.ndarray | None = None
 
     def __call__(self, chunk: Chunk) -> Block:
         X, y, weight, positions = chunk
-        X = self.frame.rows(X.astype(np.float64, copy=False))
+        X = self.coordinates.rows(X.astype(np.float64, copy=False))
         if self.label_weights is not None:
             weight = weight * self.label_weights[y]
         if self.label_classes is not None:
@@ -173,33 +173,33 @@ def _merge(merges: tuple[Any, ...], first: tuple, second: tuple) -> tuple:
 class Design:
     """The retained rows, wherever they are held. Solvers only ever sum over them."""
 
-    sums: Any
+    reader: Reader
     reading: Reading
     blocks: list[Block] | None = None
 
     @property
     def n_columns(self) -> int:
-        return self.sums.n_features + self.reading.intercept
+        return self.reader.n_features + self.reading.intercept
 
-    def in_frame(self, frame: Frame) -> Design:
-        if frame.is_raw:
+    def in_coordinates(self, coordinates: Coordinates) -> Design:
+        if coordinates.is_raw:
             return self
-        return Design(self.sums, replace(self.reading, frame=frame))
+        return Design(self.reader, replace(self.reading, coordinates=coordinates))
 
-    def choose_frame(self, sample: Block) -> Frame:
+    def choose_coordinates(self, sample: Block) -> Coordinates:
         """Find a shift that keeps sums of products from cancelling, if one is due."""
         origin = far_offsets(sample.X)
-        return Frame(origin) if self.reading.intercept and origin.any() else RAW
+        return Coordinates(origin) if self.reading.intercept and origin.any() else RAW
 
     def held(self) -> Design:
         """Keep the blocks of rows in memory, for a solver that makes many passes."""
-        if not self.sums.is_local:
+        if not self.reader.is_local:
             return self
         return replace(self, blocks=self.sum(lambda block: [block]))
 
     def _fold(self, measure: Callable[[Block], Any], merge: Any) -> Any:
         if self.blocks is None:
-            return self.sums.reduce(partial(_measure, measure, self.reading), merge)
+            return self.reader.reduce(partial(_measure, measure, self.reading), merge)
         with np.errstate(over="ignore", invalid="ignore"):
             return functools.reduce(merge, map(measure, self.blocks))
 
@@ -219,7 +219,7 @@ class Design:
         return lambda measure: sum(map(measure, rest), measure(first))
 
     def take(self, positions: np.ndarray) -> Block:
-        return self.reading(self.sums.take(positions))
+        return self.reading(self.reader.take(positions))
 
     def read_narrow(self, chunk: Chunk) -> Block:
         """Read rows for a dense solver: a few are quicker to use as an array."""
@@ -228,7 +228,7 @@ class Design:
         return self.reading(chunk)
 
     def sample(self) -> Block:
-        return self.reading(self.sums.sample())
+        return self.reading(self.reader.sample())
 
 
 def check_sums(total_weight: float, *sums: np.ndarray) -> None:

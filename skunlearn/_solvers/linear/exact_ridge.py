@@ -8,6 +8,7 @@ and those are summed almost without rounding.
 from __future__ import annotations
 
 import math
+import operator
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -17,8 +18,9 @@ import numpy as np
 from scipy import sparse
 
 from ..grid import ROUNDOFF, Unsure
+from ..statistics import Moves, Running
+from .coordinates import Rescaling
 from .design import MAX_DENSE_PARAMETERS, Block, Design
-from .frame import Rescaling
 from .least_squares import solve_by_gradients
 from .ridge import Moments, NormalEquations
 from .rounding import Estimate
@@ -26,6 +28,7 @@ from .rounding import Estimate
 # A pilot is worth a pass of its own, except on long tables whose sums lose little.
 _LONG_TABLE = 100_000
 _SLIGHT_LOSS = 30
+_weight = operator.attrgetter("weight")
 
 
 def _weighted_residuals(
@@ -70,9 +73,8 @@ def _descent_in_parts(
 
 class Pilot(NamedTuple):
     weights: np.ndarray
-    #: The residuals' products with the columns: as summed, and of rows that left since.
-    descent: np.ndarray
-    removed: np.ndarray
+    #: The residuals' products with the columns.
+    descent: Running[np.ndarray]
     #: How far the error in ``descent`` moves each weight.
     errors: np.ndarray
     #: The same for an error as large as each column's length.
@@ -98,11 +100,11 @@ class Pilot(NamedTuple):
     ) -> Pilot:
         """Make a pass over the rows, for sums that are all but exact."""
         moments, weights = equations.moments, equations.first_solution()
-        lengths, norms = np.sqrt(equations.sizes), np.sqrt(moments.built.squares)
+        lengths, norms = np.sqrt(equations.sizes), np.sqrt(equations.gross.squares)
         root = math.sqrt(equations.sums.weight / n_rows)  # of a typical sample weight
         sizes = lengths[int(equations.intercept) :] / root, norms * root
         measure = partial(_descent_in_parts, weights, moments.target_origin, *sizes)
-        descent = design.in_frame(moments.frame).sum(measure).sum(axis=0)
+        descent = design.in_coordinates(moments.coordinates).sum(measure).sum(axis=0)
         errors = ROUNDOFF * (np.abs(descent) + 1e-5 * np.outer(norms, lengths))
         return cls._of(equations, weights, descent, errors, n_rows)
 
@@ -123,7 +125,7 @@ class Pilot(NamedTuple):
         inverse = equations.factor.solve(np.diag(units)) * units
         errors = np.sqrt((errors / units) ** 2 @ inverse**2) / units
         # Each residual is rounded too, which is like noise in the targets.
-        terms = equations.moments.built.squares + (weights * weights) @ sizes
+        terms = equations.gross.squares + (weights * weights) @ sizes
         spread = np.sqrt(inverse.diagonal()) / units
         errors += np.outer(8 * ROUNDOFF * np.sqrt(terms / n_rows), spread)
         effects = inverse**2 * np.outer(sizes / units**2, units**-2.0)
@@ -132,13 +134,15 @@ class Pilot(NamedTuple):
         gaps = np.abs(equations.sums.cross - weights @ equations.sums.gram - descent)
         scales = np.outer(np.sqrt(terms), units)
         slack = 4 * ROUNDOFF + 4 * (gaps / np.where(scales, scales, 1)).max()
-        removed = np.zeros_like(descent)
-        return cls(weights, descent, removed, errors, reach, effects, slack)
+        return cls(weights, Running(descent), errors, reach, effects, slack)
 
-    def without(self, block: Block, target_origin: np.ndarray) -> Pilot:
-        weights, descent, removed = self[:3]
-        terms = block.weighted_sum(_weighted_residuals(weights, target_origin, block))
-        return Pilot(weights, descent, removed + terms, *self[3:])
+    def changed(self, blocks: Moves, target_origin: np.ndarray) -> Pilot:
+        def terms(block: Block) -> np.ndarray:
+            return block.weighted_sum(
+                _weighted_residuals(self.weights, target_origin, block)
+            )
+
+        return Pilot(self.weights, self.descent.changed(blocks.map(terms)), *self[2:])
 
 
 class Cache(NamedTuple):
@@ -146,41 +150,44 @@ class Cache(NamedTuple):
 
     moments: Moments
     pilot: Pilot
-    n_requests: int = 0
 
 
 def _estimate(
     equations: NormalEquations, cache: Cache, rescaling: Rescaling | None
 ) -> Estimate:
     """Step from the pilot, and say how far off that may be."""
-    (moments, pilot, n_requests), factor = cache, equations.factor
+    (moments, pilot), factor = cache, equations.factor
     assert factor is not None
-    descent = pilot.descent - pilot.removed
+    descent = pilot.descent.now
     if equations.empty is not None:
         descent[:, equations.empty] = 0
     step = factor.solve(descent - equations.penalty * pilot.weights)
     weights = pilot.weights + step
 
-    share = 1 - equations.sums.weight / moments.built.weight
-    slack = pilot.slack + ROUNDOFF * share * math.sqrt(n_requests)
+    gross, built = equations.gross, moments.sums.built
+    slack = pilot.slack + ROUNDOFF * moments.sums.wear(_weight) / gross.weight
     noise = slack * np.sqrt(np.dot(step * step, equations.sizes + equations.penalty))
-    if rescaling is not None and moments.frame.origin is not None:
+    if rescaling is not None and moments.coordinates.origin is not None:
         # A scaler that does not centre rounds far columns at their full size.
-        far = np.dot(np.abs(weights[:, 1:]), np.abs(moments.frame.origin))
-        noise += 4 * ROUNDOFF * far * math.sqrt(moments.built.weight)
+        far = np.dot(np.abs(weights[:, 1:]), np.abs(moments.coordinates.origin))
+        noise += 4 * ROUNDOFF * far * math.sqrt(gross.weight)
     errors = pilot.errors + noise[:, None] * pilot.reach
     if rescaling is not None:  # the present scaler would round the features differently
         reach = np.dot(rescaling.scale != 1, pilot.effects[int(equations.intercept) :])
         variance = np.abs(equations.spread)[:, None] / equations.sums.weight
         errors += 2 * ROUNDOFF * np.sqrt(variance * reach)
     errors *= equations.shrinkage
+    if moments.sums.added is not None:  # larger sums have larger errors
+        before = built.gram.diagonal() + equations.penalty
+        growth = (equations.sizes + equations.penalty) / (before + 1e-300)
+        errors *= max(growth.max(), (gross.squares / (built.squares + 1e-300)).max(), 1)
     return Estimate(
         weights,
         equations.sums.gram,
         equations.penalty,
         equations.spread,
         equations.intercept,
-        moments.frame.origin,
+        moments.coordinates.origin,
         moments.target_origin,
         errors,
     )
@@ -190,20 +197,19 @@ def downdate_exactly(
     design: Design,
     penalty: np.ndarray,
     cache: Cache | None,
-    leaving: np.ndarray | None,
+    moves: Moves | None,
     n_rows: int,
     rescaling: Rescaling | None,
 ) -> tuple[np.ndarray, Cache]:
     """Return what ``solve_exactly`` would, from the cache, or else raise ``Unsure``."""
-    if cache is None or leaving is None:
+    if cache is None or moves is None:
         raise Unsure
-    block = cache.moments.read(design, leaving)
-    equations = NormalEquations(cache.moments.without(block), penalty)
+    blocks = cache.moments.read(design, moves)
+    equations = NormalEquations(cache.moments.changed(blocks), penalty)
     if equations.has_cancelled() or equations.needs_rows():
         raise Unsure
     moments = equations.moments
-    pilot = cache.pilot.without(block, moments.target_origin)
-    cache = Cache(moments, pilot, cache.n_requests + 1)
+    cache = Cache(moments, cache.pilot.changed(blocks, moments.target_origin))
     try:
         return _estimate(equations, cache, rescaling).rounded(n_rows, rescaling), cache
     except Unsure:  # a new pilot has a smaller error, and costs less than new sums
@@ -215,12 +221,12 @@ def solve_exactly(
     design: Design, penalty: np.ndarray, n_rows: int
 ) -> tuple[np.ndarray, Cache | None]:
     """Return the weights to release, from the retained rows alone, and a cache."""
-    if design.sums.n_features > MAX_DENSE_PARAMETERS:
+    if design.reader.n_features > MAX_DENSE_PARAMETERS:
         return solve_by_gradients(design, penalty).release(), None
     equations = NormalEquations.build(design, penalty)
     moments = equations.moments
     if equations.needs_rows():  # so every request comes here, and needs no grid
-        solution = equations.solve(design.in_frame(moments.frame))
+        solution = equations.solve(design.in_coordinates(moments.coordinates))
         return equations.optimum(*solution).release(), None
     if n_rows >= _LONG_TABLE and equations.loss <= _SLIGHT_LOSS:
         cache = Cache(moments, Pilot.from_sums(equations, n_rows))

@@ -1,7 +1,7 @@
 """A model of the logistic objective near its optimum, with a proof of its error.
 
-The gradient is exact at an *anchor*, and the Hessian at a *centre*. A deletion
-subtracts the row's terms from both. A Newton step from the anchor then leaves a
+The gradient is exact at an *anchor*, and the Hessian at a *centre*. A change
+adds or subtracts its rows' terms in both. A Newton step from the anchor then leaves a
 gradient that can be bounded without a pass over the data, and so a bound on the
 distance to the optimum. doc/guarantees/newton.md has the proof.
 """
@@ -79,9 +79,10 @@ def _slope_and_drift(
     drifts = loss.spread(block.outputs(weights - centre))
     drifts[block.weight == 0] = 0
     if len(watched):
-        first = block.positions[0]
-        start, stop = watched.searchsorted([first, first + len(drifts)])
-        drifts[watched[start:stop] - first] = 0
+        start, stop = watched.searchsorted(
+            [block.positions[0], block.positions[-1] + 1]
+        )
+        drifts[block.positions.searchsorted(watched[start:stop])] = 0
     return *slope_terms(loss, block.outputs(weights), block), drifts.max()
 
 
@@ -120,17 +121,50 @@ class Expansion:
         diagonal = np.concatenate([self.penalty] * len(self.centre))
         return plus_diagonal(self.hessian, diagonal)
 
-    def without(self, block: Block, problem: Problem) -> Expansion:
+    def _take_in(self, block: Block, loss: Loss, sign: int) -> np.ndarray:
+        """Add a block's terms to the anchor, or subtract them. Return its Hessian."""
+        anchor = self.anchor
+        value, gradient, noise = slope_terms(loss, block.outputs(anchor.weights), block)
+        self.anchor = Slope(
+            anchor.weights,
+            anchor.value + sign * value,
+            anchor.gradient + sign * gradient,
+            anchor.noise + noise * (sign > 0),
+        )
+        return _hessian_at(loss, self.centre, block)
+
+    def with_rows(
+        self, block: Block, leverage: Leverage, problem: Problem
+    ) -> Expansion:
+        """Put in a block's rows, which ``leverage`` covers.
+
+        The metric grows with them, so the constants must be proved afresh.
+        """
+        new, loss = copy.copy(self), problem.loss
+        terms = new._take_in(block, loss, 1)
+        new.hessian, new.sizes = self.hessian + terms, self.sizes + terms.diagonal()
+        new.leverage, new.constants = leverage, None
+        drifts = loss.spread(block.outputs(self.anchor.weights - self.centre))
+        is_watched = np.isin(block.positions, leverage.watched)
+        new.drift = drifts.max(
+            where=~is_watched & (block.weight > 0), initial=self.drift
+        )
+        if is_watched.any():
+            new.watch = new._watch(problem)
+        return new
+
+    def _watch(self, problem: Problem) -> Watch:
+        watched, design = self.leverage.watched, problem.design
+        block = design.take(watched[design.reader.rows.is_retained(watched)])
+        return Watch(block, problem.loss, self.centre, self.anchor.weights)
+
+    def without(self, block: Block | None, problem: Problem) -> Expansion:
         """Take out a block's rows, and take on the problem's penalty."""
         new, loss, anchor = copy.copy(self), problem.loss, self.anchor
-        value, gradient, _ = slope_terms(loss, block.outputs(anchor.weights), block)
-        new.anchor = Slope(
-            anchor.weights,
-            anchor.value - value,
-            anchor.gradient - gradient,
-            anchor.noise,
-        )
-        removed = _hessian_at(loss, self.centre, block)
+        if block is None:  # rows have only arrived, so there are no constants to grow
+            new._set_hessian(self.hessian, problem)
+            return new
+        removed = new._take_in(block, loss, -1)
         new._set_hessian(self.hessian - removed, problem)
         if self.watch is not None:
             watched = self.watch.block.positions
@@ -216,11 +250,8 @@ class Expansion:
         stretch = bound(metric)
         rounding = self._rounding(problem, metric.diagonal(), math.sqrt(stretch))
         new.constants = Constants(stretch, growth, rounding)
-        if self.watch is None and len(watched := new.leverage.watched):
-            block = problem.design.take(
-                watched[problem.design.sums.rows.is_retained(watched)]
-            )
-            new.watch = Watch(block, problem.loss, self.centre, self.anchor.weights)
+        if self.watch is None and len(new.leverage.watched):
+            new.watch = new._watch(problem)
         return new
 
     def _rounding(self, problem: Problem, metric: np.ndarray, stretch: float) -> float:

@@ -15,8 +15,8 @@ from scipy import linalg
 from sklearn.exceptions import ConvergenceWarning
 
 from .algebra import Cholesky, Diagonal, conjugate_gradients
+from .coordinates import Optimum
 from .design import Block, Design, check_sums
-from .frame import Optimum
 
 _RANK_TOLERANCE = 1e-12
 _RESIDUAL_REDUCTION = 1e-14

@@ -9,15 +9,16 @@ from __future__ import annotations
 
 import operator
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
 
-from ..._rows._sums import Chunk
-from .algebra import HARMLESS_LOSS, Cholesky, plus_diagonal
+from ..._rows._reader import Chunk, Reader
+from ..statistics import HARMLESS_LOSS
+from .algebra import Cholesky, plus_diagonal
+from .coordinates import RAW, Coordinates, Optimum, far_offsets
 from .design import Block, Reading, check_sums
-from .frame import RAW, Frame, Optimum, far_offsets
 from .rounding import Estimate
 
 # Rounding is magnified by the loss, so this leaves about six digits.
@@ -55,7 +56,7 @@ def _joined(chunk: Chunk) -> Chunk:
 def _terms(origin: np.ndarray, chunk: Chunk) -> tuple[np.ndarray, np.ndarray]:
     chunk = _joined(chunk)
     with np.errstate(over="ignore", invalid="ignore"):  # the ledger checks the result
-        block = Reading(True, Frame(origin) if origin.any() else RAW)(chunk)
+        block = Reading(True, Coordinates(origin) if origin.any() else RAW)(chunk)
         gram = block.gram(block.weight)
     return gram, np.r_[np.count_nonzero(chunk.weight), Block(*chunk, False).holders()]
 
@@ -92,16 +93,16 @@ class Ledger(NamedTuple):
         square, counts = np.zeros((size, size)), np.zeros(size, dtype=np.int64)
         return cls(bool(intercept), origin, square, square, counts, np.zeros(size))
 
-    def plus(self, sums: Any, n_rows: int) -> Ledger:
-        """Add the rows that a reader of sums holds.
+    def plus(self, reader: Reader, n_rows: int) -> Ledger:
+        """Add the rows that a reader holds.
 
         The origin of a few rows can be their very values, and would outlast them. So
         it is chosen afresh whenever the number of arrivals doubles.
         """
         old = self
         if self.intercept and n_rows >= self.n_arrived:
-            old = self._moved(far_offsets(_joined(sums.sample()).X))
-        gram, holders = sums.reduce(partial(_terms, old.origin), _add_pairs)
+            old = self._moved(far_offsets(_joined(reader.sample()).X))
+        gram, holders = reader.reduce(partial(_terms, old.origin), _add_pairs)
         check_sums(1.0, gram)
         new = old._add(gram)._replace(
             holders=self.holders + holders,
@@ -223,5 +224,7 @@ class Ledger(NamedTuple):
             if size > max_loss * max(error, floor):
                 raise _imprecise(is_first)
             error = error if error > floor else 0.0
-        frame = Frame(self.origin[: columns.stop - 1]) if intercept else RAW
-        return Optimum(weights, None if is_free.any() else factor, total, frame), error
+        coordinates = Coordinates(self.origin[: columns.stop - 1]) if intercept else RAW
+        return Optimum(
+            weights, None if is_free.any() else factor, total, coordinates
+        ), error

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -22,22 +22,56 @@ class Leverage:
     """A step of norm 1 under ``reference`` spreads no row's logits past ``reach``.
 
     For the rows that are not ``watched``, the limit is ``bulk_reach``. Both still
-    hold after any deletion.
+    hold after any deletion, and ``covering`` extends them to new rows.
     """
 
     reference: np.ndarray
     reach: float
     bulk_reach: float
     watched: np.ndarray
-    is_exact: bool
+    #: Map a row to vectors whose lengths bound its spread. None for a diagonal.
+    roots: list[np.ndarray] | None
+
+    @property
+    def is_exact(self) -> bool:
+        return self.roots is not None
+
+    def covering(self, block: Block, problem: Problem) -> Leverage:
+        """Measure new rows under the same reference. Watch those that stand out."""
+        if self.roots is None:
+            scales = self.reference.diagonal()[: len(problem.penalty)]
+            reach = max(self.reach, _rough_reach(block.longest(scales), problem.loss))
+            return replace(self, reach=reach, bulk_reach=reach)
+        reaches = _reaches(self.roots, block) * (block.weight > 0)
+        reach = max(self.reach, float(reaches.max()))
+        watched = np.r_[self.watched, block.positions[reaches > self.bulk_reach]]
+        if len(watched) > 2 * _most_watched(problem, len(self.reference)):
+            return replace(
+                self, reach=reach, bulk_reach=max(self.bulk_reach, float(reaches.max()))
+            )
+        return replace(self, reach=reach, watched=watched)
+
+
+def _rough_reach(largest: float, loss: Loss) -> float:
+    # The basis vectors of two classes are 1 apart, or √2 if there are more classes.
+    return float(np.sqrt(largest * min(loss.n_logits, 2)))
+
+
+def _most_watched(problem: Problem, n_weights: int) -> int:
+    reader = problem.design.reader
+    if not reader.is_local:  # rows held elsewhere stay there
+        return 0
+    return min(
+        _MAX_WATCHED_VALUES // n_weights,
+        int(reader.rows.n_retained * _MAX_WATCHED_SHARE),
+    )
 
 
 def rough_leverage(scales: np.ndarray, largest: float, loss: Loss) -> Leverage:
     """Bound leverage from ``largest``, the greatest ``Σ x² / scales`` of any row."""
-    # The basis vectors of two classes are 1 apart, or √2 if there are more classes.
-    reach = float(np.sqrt(largest * min(loss.n_logits, 2)))
+    reach = _rough_reach(largest, loss)
     reference = np.diag(np.tile(scales, loss.n_logits))
-    return Leverage(reference, reach, reach, np.empty(0, dtype=np.int64), False)
+    return Leverage(reference, reach, reach, np.empty(0, dtype=np.int64), None)
 
 
 def _highest(count: int, *parts: tuple[np.ndarray, np.ndarray]) -> tuple:
@@ -48,14 +82,18 @@ def _highest(count: int, *parts: tuple[np.ndarray, np.ndarray]) -> tuple:
     return reaches[top], positions[top]
 
 
-def _measure_block(roots: list[np.ndarray], count: int, block: Block) -> tuple:
+def _reaches(roots: list[np.ndarray], block: Block) -> np.ndarray:
     reaches = np.zeros(len(block.weight))
     for run, rows in block.dense_parts():
         images = (rows @ root for root in roots)
         norms = np.sqrt([np.einsum("ij,ij->i", image, image) for image in images])
         # A spread is one class's logit less another's.
         reaches[run] = np.sort(norms, axis=0)[-2:].sum(axis=0)
-    held = block.weight > 0
+    return reaches
+
+
+def _measure_block(roots: list[np.ndarray], count: int, block: Block) -> tuple:
+    reaches, held = _reaches(roots, block), block.weight > 0
     return (_highest(count, (reaches[held], block.positions[held])),)
 
 
@@ -70,10 +108,7 @@ def exact_leverage(problem: Problem, hessian: np.ndarray, factor: Cholesky) -> L
         for direction in loss.basis
         if direction.any()
     ]
-    count = 1
-    if design.sums.is_local:  # rows held elsewhere stay there
-        share = int(design.sums.rows.n_retained * _MAX_WATCHED_SHARE)
-        count += min(_MAX_WATCHED_VALUES // len(hessian), share)
+    count = 1 + _most_watched(problem, len(hessian))
     ((reaches, positions),) = design.reduce(
         partial(_measure_block, roots, count), partial(_highest, count)
     )
@@ -81,4 +116,4 @@ def exact_leverage(problem: Problem, hessian: np.ndarray, factor: Cholesky) -> L
     if reach < _WORTHWHILE_GAIN * bulk_reach:
         bulk_reach = reach
     watched = np.sort(positions[reaches > bulk_reach])
-    return Leverage(hessian, reach, bulk_reach, watched, True)
+    return Leverage(hessian, reach, bulk_reach, watched, roots)

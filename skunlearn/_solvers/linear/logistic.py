@@ -16,8 +16,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.linalg import helmert
 
+from .coordinates import Optimum
 from .design import Block, Design
-from .frame import Optimum
 
 _MAX_STEPS = 500
 _MAX_FLAT_STEPS = 20
@@ -250,7 +250,7 @@ class Search:
         self._value = value
         if self._n_steps > _MAX_STEPS or self._n_flat_steps > _MAX_FLAT_STEPS:
             error = unprovable(self.bound, self.tolerance)
-            error.reached = problem.design.reading.frame.to_raw(slope.weights)
+            error.reached = problem.design.reading.coordinates.to_raw(slope.weights)
             raise error
         return False
 

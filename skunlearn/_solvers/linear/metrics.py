@@ -12,8 +12,8 @@ from scipy import sparse
 from scipy.linalg import solve_triangular
 
 from .algebra import Cholesky, Diagonal
+from .coordinates import RAW, Coordinates, Optimum
 from .design import Block
-from .frame import RAW, Frame, Optimum
 from .logistic import ROUNDING, Problem, unprovable
 from .twofold import Twofold, product
 
@@ -40,7 +40,7 @@ def _twofold_sums(columns: np.ndarray, block: Block) -> Twofold:
     return product(block.columns(columns).T, Twofold.of(block.weight[:, None]))
 
 
-def centring(problem: Problem, squares: np.ndarray) -> Frame:
+def centring(problem: Problem, squares: np.ndarray) -> Coordinates:
     """Centre the large features that, by their offset, would mimic the intercept.
 
     A diagonal metric depends on the origin, and ``squares`` may hold a deleted row's
@@ -62,14 +62,14 @@ def centring(problem: Problem, squares: np.ndarray) -> Frame:
     if len(narrow := large[share > 1 - 1 / _PLAIN_CANCELLATION]):
         exact = design.sum(partial(_twofold_sums, np.r_[0, narrow + 1]))[:, 0]
         origin[narrow] = degree[narrow] * (exact[1:] / exact[0]).high
-    return Frame(origin)
+    return Coordinates(origin)
 
 
 @dataclass(frozen=True)
 class TwofoldOptimum(Optimum):
     """An optimum that is rounded to float64 only once its noise is on it.
 
-    ``metric`` and ``frame`` serve to measure. Noise is shaped by ``inner``, which is
+    ``metric`` and ``coordinates`` serve to measure. Noise is shaped by ``inner``, which is
     the metric for the features times ``turn``, where nothing cancels.
     """
 
@@ -137,13 +137,17 @@ def diagonal_metric(
     problem: Problem, squares: np.ndarray, weight: float
 ) -> TwofoldOptimum:
     """Return the metric of wide data, as an optimum at zero."""
-    frame, turn = (
+    coordinates, turn = (
         centring(problem, squares),
         sparse.identity(len(squares), format="csr"),
     )
-    if frame.origin is not None:
-        centred = problem.design.in_frame(frame)
+    if coordinates.origin is not None:
+        centred = problem.design.in_coordinates(coordinates)
         squares = centred.reduce(square_terms, operator.add, operator.add)[0]
-        turn = sparse.vstack([sparse.csr_matrix(np.r_[1, -frame.origin]), turn[1:]])
+        turn = sparse.vstack(
+            [sparse.csr_matrix(np.r_[1, -coordinates.origin]), turn[1:]]
+        )
     metric = Diagonal(squares + problem.penalty)
-    return TwofoldOptimum(np.zeros(len(squares)), metric, weight, frame, metric, turn)
+    return TwofoldOptimum(
+        np.zeros(len(squares)), metric, weight, coordinates, metric, turn
+    )

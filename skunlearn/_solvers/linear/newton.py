@@ -10,11 +10,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..._rows._sums import Chunk
-from .algebra import HARMLESS_LOSS, Cholesky, has_cancelled, plus_diagonal
+from ..statistics import HARMLESS_LOSS, Moves, Running, has_cancelled
+from .algebra import Cholesky, plus_diagonal
+from .coordinates import Coordinates, Optimum, principal_axes
 from .design import Block, check_sums
 from .expansion import Expansion
-from .frame import Frame, Optimum, principal_axes
 from .leverage import Leverage, rough_leverage
 from .logistic import ROUNDING, Goal, Problem, Search, Slope, Solution, unprovable
 from .subsample import has_rows_to_spare, sampled_steps
@@ -30,16 +30,29 @@ _FAR = 0.5
 _HAND_OVER = 10.0
 
 
-class Gram(NamedTuple):
-    """A quarter of the weighted sum of ``x xᵀ``: the metric without its penalty."""
+class Terms(NamedTuple):
+    """A quarter of the weighted sum of ``x xᵀ``, and the total weight."""
 
-    frame: Frame
-    blur: float
     matrix: np.ndarray
     weight: float
-    built_weight: float
-    built_sizes: np.ndarray
-    built_pivots: np.ndarray
+
+
+class Gram(NamedTuple):
+    """The metric without its penalty."""
+
+    coordinates: Coordinates
+    blur: float
+    sums: Running[Terms]
+    #: The most that was left of each column after elimination, since it was built.
+    peaks: np.ndarray
+
+    @property
+    def matrix(self) -> np.ndarray:
+        return self.sums.now.matrix
+
+    @property
+    def weight(self) -> float:
+        return self.sums.now.weight
 
 
 class NewtonCache(NamedTuple):
@@ -53,8 +66,10 @@ def _gram_terms(scales: np.ndarray, block: Block) -> tuple:
     return block.gram(block.weight), block.weight.sum(), block.longest(scales)
 
 
-def _sum_gram(problem: Problem, frame: Frame) -> tuple[np.ndarray, float, Leverage]:
-    design = problem.design.in_frame(frame)
+def _sum_gram(
+    problem: Problem, coordinates: Coordinates
+) -> tuple[np.ndarray, float, Leverage]:
+    design = problem.design.in_coordinates(coordinates)
     with np.errstate(over="ignore"):
         sample = design.sample().squared()
     scales = sample.weighted_sum(np.ones((len(sample.y), 1)))[0]
@@ -83,40 +98,49 @@ def _is_blurred(blur: float, metric: Cholesky) -> bool:
 
 def _build(problem: Problem) -> tuple[Gram, Cholesky, Leverage]:
     design, penalty = problem.design, problem.penalty
-    frame, blur = design.choose_frame(design.sample()), 0.0
-    matrix, weight, leverage = _sum_gram(problem, frame)
+    coordinates, blur = design.choose_coordinates(design.sample()), 0.0
+    matrix, weight, leverage = _sum_gram(problem, coordinates)
     metric = _factor(matrix, penalty, matrix.diagonal(), _ROTATE_ABOVE_LOSS)
     on_features = penalty[int(design.reading.intercept) :]
     if metric is None and np.ptp(on_features) == 0:
         # Large columns are collinear, as a total is with its parts.
         sizes = matrix.diagonal()[-len(on_features) :]
-        frame = principal_axes(frame, matrix, sizes > HARMLESS_LOSS * on_features)
+        coordinates = principal_axes(
+            coordinates, matrix, sizes > HARMLESS_LOSS * on_features
+        )
         blur = 2 * math.sqrt(sizes.sum())
-        matrix, weight, leverage = _sum_gram(problem, frame)
+        matrix, weight, leverage = _sum_gram(problem, coordinates)
     metric = metric or _factor(matrix, penalty, matrix.diagonal(), _MAX_LOSS)
     if metric is None or _is_blurred(blur, metric):
         raise unprovable(math.inf, 0.0)
-    gram = Gram(frame, blur, matrix, weight, weight, matrix.diagonal(), metric.pivots)
+    gram = Gram(coordinates, blur, Running(Terms(matrix, weight)), metric.pivots)
     return gram, metric, leverage
 
 
-def _downdate(gram: Gram, block: Block, penalty: np.ndarray) -> tuple[Gram, Any]:
-    """Return the smaller sum and its metric, or None for that if it has cancelled."""
-    matrix = gram.matrix - block.gram(block.weight / 4)
-    gram = gram._replace(matrix=matrix, weight=gram.weight - block.weight.sum())
-    metric = _factor(matrix, penalty, gram.built_sizes, _MAX_LOSS)
+def _terms(block: Block) -> Terms:
+    return Terms(block.gram(block.weight / 4), block.weight.sum())
+
+
+def _changed(gram: Gram, blocks: Moves, penalty: np.ndarray) -> tuple[Gram, Any]:
+    """Return the new sum and its metric, or None for that if it must be built anew."""
+    with np.errstate(over="ignore", invalid="ignore"):
+        sums = gram.sums.changed(blocks.map(_terms))
+    now, gross = sums.now, sums.gross
+    metric = _factor(now.matrix, penalty, gross.matrix.diagonal(), _MAX_LOSS)
     if (
         metric is None
-        or _is_blurred(gram.blur, metric)
-        or gram.weight * HARMLESS_LOSS < gram.built_weight
-        or has_cancelled(gram.built_sizes, gram.built_pivots, metric.pivots)
+        # A rotation's allowance, and the origin, were chosen for the rows there were.
+        or (gram.blur and (blocks.added is not None or _is_blurred(gram.blur, metric)))
+        or gross.weight > 2 * sums.built.weight
+        or now.weight * HARMLESS_LOSS < gross.weight
+        or has_cancelled(gross.matrix.diagonal(), gram.peaks, metric.pivots)
     ):
         return gram, None
-    return gram, metric
+    return Gram(*gram[:2], sums, np.maximum(gram.peaks, metric.pivots)), metric
 
 
-def _in_frame(problem: Problem, gram: Gram) -> Problem:
-    design = problem.design.in_frame(gram.frame)
+def _in_coordinates(problem: Problem, gram: Gram) -> Problem:
+    design = problem.design.in_coordinates(gram.coordinates)
     return Problem(design, problem.loss, problem.penalty, gram.blur)
 
 
@@ -168,18 +192,18 @@ def _solve_afresh(
     step_done: Callable[[], None],
 ) -> Solution:
     gram, metric, leverage = _build(problem)
-    problem = _in_frame(problem, gram)
+    problem = _in_coordinates(problem, gram)
     search = Search(goal, gram.weight)
     if start is None:
         start = np.zeros((problem.loss.n_logits, len(gram.matrix)))
-    start, anchor = gram.frame.from_raw(start), None
+    start, anchor = gram.coordinates.from_raw(start), None
     if has_rows_to_spare(problem):
         matrix = plus_diagonal(gram.matrix, problem.penalty)
         for anchor, bound in sampled_steps(problem, start, matrix, leverage):
             step_done()
             if not goal.polish and bound <= search.tolerance:
                 # The whole Hessian can wait until a later request has use for it.
-                optimum = Optimum(anchor.weights, metric, gram.weight, gram.frame)
+                optimum = Optimum(anchor.weights, metric, gram.weight, gram.coordinates)
                 return Solution(
                     optimum, bound, NewtonCache(gram, leverage, None, anchor.weights)
                 )
@@ -194,7 +218,7 @@ def _solve_afresh(
 def _solution(
     gram: Gram, metric: Cholesky, model: Expansion, search: Search
 ) -> Solution:
-    optimum = Optimum(search.weights, metric, gram.weight, gram.frame)
+    optimum = Optimum(search.weights, metric, gram.weight, gram.coordinates)
     return Solution(
         optimum, search.bound, NewtonCache(gram, model.leverage, model, search.weights)
     )
@@ -205,22 +229,31 @@ def solve_narrow(
     goal: Goal,
     start: np.ndarray | None,
     cache: NewtonCache | None,
-    leaving: Chunk | None,
+    moves: Moves | None,
     step_done: Callable[[], None],
 ) -> Solution:
-    """Solve from ``start``, or from a cache that still counts ``leaving``."""
-    if cache is None or leaving is None:
+    """Solve from ``start``, or from a cache that does not count the ``moves`` yet."""
+    if cache is None or moves is None:
         return _solve_afresh(problem, goal, start, step_done)
-    framed = _in_frame(problem, cache.gram)
-    block = framed.design.read_narrow(leaving)
-    gram, metric = _downdate(cache.gram, block, problem.penalty)
+    turned = _in_coordinates(problem, cache.gram)
+    blocks = moves.map(turned.design.read_narrow)
+    gram, metric = _changed(cache.gram, blocks, problem.penalty)
     # A rotation is harmless only while the penalty is even.
-    if metric is None or (gram.blur and np.ptp(problem.penalty[-block.X.shape[1] :])):
+    if metric is None or (
+        gram.blur and np.ptp(problem.penalty[-problem.design.reader.n_features :])
+    ):
         return _solve_afresh(problem, goal, start, step_done)
-    problem = framed
-    model = cache.expansion and cache.expansion.without(block, problem)
+    problem = turned
+    leverage, model = cache.leverage, cache.expansion
+    if blocks.added is not None:
+        leverage = leverage.covering(blocks.added, problem)
+    if model is not None and blocks.added is not None:
+        model = model.with_rows(blocks.added, leverage, problem)
+    if model is not None:
+        model = model.without(blocks.removed, problem)
     if model is None or model.factor is None:
-        model = Expansion(problem, problem.slope(cache.weights), cache.leverage)
+        model = Expansion(problem, problem.slope(cache.weights), leverage)
+    if model.constants is None:
         model = model.measured(problem, plus_diagonal(gram.matrix, problem.penalty))
     search = Search(goal, gram.weight)
     return _solution(

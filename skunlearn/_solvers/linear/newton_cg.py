@@ -15,16 +15,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..._rows._sums import Chunk
-from .algebra import (
-    HARMLESS_LOSS,
-    Cholesky,
-    Diagonal,
-    conjugate_gradients,
-    plus_diagonal,
-)
+from ..statistics import HARMLESS_LOSS, Moves, Running
+from .algebra import Cholesky, Diagonal, conjugate_gradients, plus_diagonal
+from .coordinates import Optimum
 from .design import MAX_DENSE_PARAMETERS, Block, check_sums
-from .frame import Optimum
 from .logistic import (
     ROUNDING,
     Goal,
@@ -50,13 +44,19 @@ _TRUSTED_STEPS = 4
 class Squares(NamedTuple):
     """A quarter of each column's weighted squares: the metric without its penalty."""
 
-    sums: np.ndarray
-    weight: float
-    built: np.ndarray
-    built_weight: float
+    #: Those, and last the total weight.
+    running: Running[np.ndarray]
     #: The greatest ``Σ x² / scales`` of any row.
     longest: float
     scales: np.ndarray
+
+    @property
+    def sums(self) -> np.ndarray:
+        return self.running.now[:-1]
+
+    @property
+    def weight(self) -> float:
+        return self.running.now[-1]
 
 
 class WideCache(NamedTuple):
@@ -71,21 +71,25 @@ def _longest(scales: np.ndarray, block: Block) -> tuple:
     return (block.longest(scales),)
 
 
-def _squares(problem: Problem, old: Squares | None, leaving: Chunk | None) -> Squares:
+def _squares(problem: Problem, old: Squares | None, moves: Moves | None) -> Squares:
     design = problem.design
-    if old is not None and leaving is not None:
-        removed, weight = square_terms(design.reading(leaving))
-        new = old._replace(sums=old.sums - removed, weight=old.weight - weight)
+    if old is not None and moves is not None:
+        blocks = moves.map(design.reading)
+        with np.errstate(over="ignore", invalid="ignore"):
+            running = old.running.changed(
+                blocks.map(lambda b: np.append(*square_terms(b)))
+            )
+            longest = 0.0 if blocks.added is None else blocks.added.longest(old.scales)
         if (
-            new.built_weight < HARMLESS_LOSS * new.weight
-            and (new.built < HARMLESS_LOSS * (new.sums + problem.penalty)).all()
-        ):
-            return new
+            running.gross
+            < HARMLESS_LOSS * (running.now + np.append(problem.penalty, 0))
+        ).all():
+            return Squares(running, max(old.longest, longest), old.scales)
     sums, weight = design.reduce(square_terms, operator.add, operator.add)
     check_sums(weight, sums)
     scales = sums + problem.penalty
     (longest,) = design.reduce(partial(_longest, scales), max)
-    return Squares(sums, weight, sums, weight, longest, scales)
+    return Squares(Running(np.append(sums, weight)), longest, scales)
 
 
 def heavy_columns(
@@ -224,16 +228,16 @@ def solve_wide(
     goal: Goal,
     start: np.ndarray | None,
     cache: WideCache | None,
-    leaving: Chunk | None,
+    moves: Moves | None,
     step_done: Callable[[], None],
 ) -> Solution:
     """Take Newton steps by conjugate gradients until the distance is proved small."""
     design, loss, penalty = problem.design.held(), problem.loss, problem.penalty
     problem = Problem(design, loss, penalty)
-    raw_squares = squares = _squares(problem, cache.squares if cache else None, leaving)
-    frame = centring(problem, squares.sums)
-    if not frame.is_raw:
-        design = design.in_frame(frame).held()
+    raw_squares = squares = _squares(problem, cache.squares if cache else None, moves)
+    coordinates = centring(problem, squares.sums)
+    if not coordinates.is_raw:
+        design = design.in_coordinates(coordinates).held()
         problem = Problem(design, loss, penalty)
         squares = _squares(problem, None, None)
     metric = squares.sums + penalty
@@ -249,7 +253,7 @@ def solve_wide(
 
     start, shared = (cache.weights, cache.preconditioner) if cache else (start, None)
     zero = np.zeros((loss.n_logits, design.n_columns))
-    slope, rows = measure(zero if start is None else frame.from_raw(start))
+    slope, rows = measure(zero if start is None else coordinates.from_raw(start))
     if not problem.value(slope) <= 1.001 * squares.weight * math.log(loss.n_logits + 1):
         slope, rows = measure(zero)  # a huge row bent the start
 
@@ -280,6 +284,6 @@ def solve_wide(
         n_steps += 1
         step_done()
 
-    optimum = Optimum(search.weights, Diagonal(metric), squares.weight, frame)
+    optimum = Optimum(search.weights, Diagonal(metric), squares.weight, coordinates)
     cache = WideCache(raw_squares, optimum.release(), shared)
     return Solution(optimum, search.bound, cache)

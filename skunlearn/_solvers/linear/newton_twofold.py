@@ -17,8 +17,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .algebra import conjugate_gradients
+from .coordinates import RAW, Coordinates
 from .design import Block, check_sums
-from .frame import RAW, Frame
 from .logistic import ROUNDING, Goal, Problem, Solution, distance_bound, unprovable
 from .metrics import (
     TwofoldOptimum,
@@ -88,7 +88,11 @@ class _Sums(NamedTuple):
 
 
 def _terms(
-    basis: np.ndarray, weights: Twofold, heavy: np.ndarray, frame: Frame, block: Block
+    basis: np.ndarray,
+    weights: Twofold,
+    heavy: np.ndarray,
+    coordinates: Coordinates,
+    block: Block,
 ) -> tuple:
     odds = _scores(basis, weights, block).exp()
     chances = odds / _row_sums(odds)
@@ -100,7 +104,7 @@ def _terms(
         np.abs(errors.high).sum(axis=1, keepdims=True)
     )
 
-    shifted = replace(block, X=frame.rows(block.X))
+    shifted = replace(block, X=coordinates.rows(block.X))
     width = basis.shape[1] * len(heavy)
     root, traces = np.empty((0, width)), np.zeros((len(block.y), 1))
     n_rows = max(_ROOT_VALUES // (len(basis) * max(width, len(basis))), 1)
@@ -131,8 +135,8 @@ class _Point:
     ) -> None:
         self.problem, self.weights, self.heavy = problem, weights, heavy
         self.offsets = offsets
-        self.frame = Frame(offsets[1:]) if offsets.any() else RAW
-        terms = partial(_terms, problem.loss.basis, weights, heavy, self.frame)
+        self.coordinates = Coordinates(offsets[1:]) if offsets.any() else RAW
+        terms = partial(_terms, problem.loss.basis, weights, heavy, self.coordinates)
         merges = (*[operator.add] * 4, stacked_root)
         self.sums = _Sums(*problem.design.reduce(terms, *merges))
         gradient = self.sums.gradient + weights * problem.penalty
@@ -194,7 +198,9 @@ class _Point:
         norm += TWOFOLD_ROUNDING * of_logits.sum()
 
         images = (
-            space.metric.whiten(space.frame.from_raw(self.frame.to_raw(column)))
+            space.metric.whiten(
+                space.coordinates.from_raw(self.coordinates.to_raw(column))
+            )
             for column in map(self._from_heavy, self.inverse.T)
         )
         stretch = math.sqrt(sum(np.vdot(image, image) for image in images))
@@ -220,7 +226,7 @@ class _Point:
             return -self._precondition(self.gradient)
         basis, penalty = self.problem.loss.basis, self.problem.penalty
         over_blocks = self.problem.design.prepared(
-            partial(_with_chances, basis, self.weights, self.frame)
+            partial(_with_chances, basis, self.weights, self.coordinates)
         )
         return conjugate_gradients(
             lambda v: over_blocks(partial(_hessian_times, basis, v)) + penalty * v,
@@ -258,9 +264,9 @@ class _Point:
 
 
 def _with_chances(
-    basis: np.ndarray, weights: Twofold, frame: Frame, block: Block
+    basis: np.ndarray, weights: Twofold, coordinates: Coordinates, block: Block
 ) -> tuple:
-    shifted = replace(block, X=frame.rows(block.X))
+    shifted = replace(block, X=coordinates.rows(block.X))
     return shifted, _softmax(_scores(basis, weights, block).high)
 
 
@@ -305,9 +311,10 @@ def solve_twofold(
     if is_wide:
         limit = _MAX_HEAVY_PARAMETERS // loss.n_logits
         heavy = heavy_columns(squares, penalty, _HEAVY_ABOVE_PENALTY, limit)
-        if space.frame.origin is not None:
+        if space.coordinates.origin is not None:
             diagonal = (
-                space.metric.root**2 + weight / 4 * np.r_[0, space.frame.origin] ** 2
+                space.metric.root**2
+                + weight / 4 * np.r_[0, space.coordinates.origin] ** 2
             )
     # No step of length 1 in the metric spreads a row's logits by more than this.
     length = math.sqrt(8 * len(penalty) / design.reduce(_least_weight, min)[0])
@@ -339,5 +346,7 @@ def solve_twofold(
         step_done()
     if not best_bound <= tolerance:
         raise unprovable(best_bound, tolerance)
-    optimum = replace(space, weights=space.frame.from_raw(best.high), raw_weights=best)
+    optimum = replace(
+        space, weights=space.coordinates.from_raw(best.high), raw_weights=best
+    )
     return Solution(optimum, best_bound, None)

@@ -3,20 +3,20 @@
 from __future__ import annotations
 
 import operator
-from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
-from .algebra import HARMLESS_LOSS, Cholesky, has_cancelled, plus_diagonal
+from ..statistics import HARMLESS_LOSS, Moves, Running, has_cancelled
+from .algebra import Cholesky, plus_diagonal
+from .coordinates import Coordinates, Optimum, far_offsets
 from .design import (
     MAX_DENSE_PARAMETERS,
     Block,
     Design,
     check_sums,
 )
-from .frame import Frame, Optimum, far_offsets
 from .least_squares import solve_by_gradients, solve_by_qr
 
 _REFINE_ABOVE_LOSS = 1e7
@@ -31,12 +31,6 @@ class Sums(NamedTuple):
     squares: np.ndarray
     weight: float
     holders: np.ndarray
-
-    def plus(self, other: Sums) -> Sums:
-        return Sums(*map(operator.add, self, other))
-
-    def minus(self, other: Sums) -> Sums:
-        return Sums(*map(operator.sub, self, other))
 
 
 def sums_of(target_origin: np.ndarray, block: Block) -> Sums:
@@ -57,42 +51,37 @@ def _residuals(weights: np.ndarray, target_origin: np.ndarray, block: Block) -> 
     return block.weighted_sum(weighted), np.vdot(weighted, residuals)
 
 
-@dataclass(frozen=True)
-class Moments:
-    """The sums as they were built, and apart from them the sums of rows that left.
+class Moments(NamedTuple):
+    """The sums, and the coordinates that they are in."""
 
-    Kept apart, their rounding does not grow with the number of requests.
-    """
-
-    frame: Frame
+    coordinates: Coordinates
     target_origin: np.ndarray
-    built: Sums
-    removed: Sums | None = None
-    # What was left of each column after elimination, when the sums were built.
-    built_pivots: np.ndarray | None = None
+    sums: Running[Sums]
+    # The most that was left of each column after elimination, since they were built.
+    peaks: np.ndarray | None = None
 
     @classmethod
     def build(cls, design: Design) -> Moments:
         sample = design.sample()
-        frame = design.choose_frame(sample)
+        coordinates = design.choose_coordinates(sample)
         target_origin = far_offsets(sample.y) * design.reading.intercept
         measure = partial(sums_of, target_origin)
-        built = Sums(*design.in_frame(frame).reduce(measure, *[operator.add] * 5))
-        check_sums(built.weight, built.gram, built.squares)
-        return cls(frame, target_origin, built)
-
-    def read(self, design: Design, positions: np.ndarray) -> Block:
-        """Read some rows in ``frame``."""
-        return design.in_frame(self.frame).read_narrow(design.sums.take(positions))
-
-    def without(self, block: Block) -> Moments:
-        """Take out a block, whose features are already in ``frame``."""
-        removed = sums_of(self.target_origin, block)
-        if self.removed is not None:
-            removed = removed.plus(self.removed)
-        return Moments(
-            self.frame, self.target_origin, self.built, removed, self.built_pivots
+        built = Sums(
+            *design.in_coordinates(coordinates).reduce(measure, *[operator.add] * 5)
         )
+        check_sums(built.weight, built.gram, built.squares)
+        return cls(coordinates, target_origin, Running(built))
+
+    def read(self, design: Design, moves: Moves) -> Moves:
+        """Read the rows of a change in these coordinates."""
+        return moves.map(design.in_coordinates(self.coordinates).read_narrow)
+
+    def changed(self, blocks: Moves) -> Moments:
+        with np.errstate(
+            over="ignore", invalid="ignore"
+        ):  # it then counts as cancelled
+            sums = self.sums.changed(blocks.map(partial(sums_of, self.target_origin)))
+        return Moments(self.coordinates, self.target_origin, sums, self.peaks)
 
 
 class NormalEquations:
@@ -100,13 +89,13 @@ class NormalEquations:
 
     def __init__(self, moments: Moments, penalty: np.ndarray) -> None:
         self.moments, self.penalty = moments, penalty
-        built, removed = moments.built, moments.removed
-        self.sums = sums = built if removed is None else built.minus(removed)
+        self.gross, sums = moments.sums.gross, moments.sums.now
+        self.sums = sums
         self.intercept = len(penalty) > len(sums.holders)
-        self.sizes = built.gram.diagonal()
+        self.sizes = self.gross.gram.diagonal()
         self.empty = None
-        if removed is not None and not sums.holders.all():
-            # A column that is now all 0, in this frame, must get exactly 0.
+        if moments.sums.removed is not None and not sums.holders.all():
+            # A column that is now all 0, in this coordinates, must get exactly 0.
             self.empty = empty = np.flatnonzero(sums.holders == 0) + self.intercept
             sums.gram[empty] = sums.gram[:, empty] = sums.cross[:, empty] = 0
             self.sizes = self.sizes.copy()
@@ -118,34 +107,37 @@ class NormalEquations:
         self.shrinkage = 1.0
         if self.factor is not None:
             self.loss = float((self.sizes / self.factor.pivots).max())
-            if moments.built_pivots is not None:
-                self.shrinkage = (moments.built_pivots / self.factor.pivots).max()
+            peaks = pivots = self.factor.pivots
+            if moments.peaks is not None:
+                peaks = np.maximum(moments.peaks, pivots)
+                self.shrinkage = (peaks / pivots).max()
+            self.moments = Moments(*moments[:3], peaks)
 
     @classmethod
     def build(cls, design: Design, penalty: np.ndarray) -> NormalEquations:
         """Sum the retained rows afresh."""
-        new = cls(Moments.build(design), penalty)
-        if new.factor is not None:
-            new.moments = replace(new.moments, built_pivots=new.factor.pivots)
-        return new
+        return cls(Moments.build(design), penalty)
 
     def _spread(self, sums: Sums) -> np.ndarray:
         return sums.squares - self.intercept * sums.cross[:, 0] ** 2 / sums.weight
 
     def has_cancelled(self) -> bool:
         """Tell whether sums built afresh would be much more precise than these."""
-        built, pivots = self.moments.built, self.moments.built_pivots
-        if self.factor is None or pivots is None:
+        gross, peaks = self.gross, self.moments.peaks
+        if self.factor is None or peaks is None or not np.isfinite(self.spread).all():
             return True
-        if self.sums.weight * HARMLESS_LOSS < built.weight:
+        # The coordinates were chosen for the rows that there were.
+        if gross.weight > 2 * self.moments.sums.built.weight:
             return True
-        if (self.spread * HARMLESS_LOSS < self._spread(built)).any():
+        if self.sums.weight * HARMLESS_LOSS < gross.weight:
+            return True
+        if (self.spread * HARMLESS_LOSS < self._spread(gross)).any():
             return True
         # The penalty can hide this from the pivots.
         if (self.sums.gram.diagonal() * HARMLESS_LOSS**1.5 < self.sizes).any():
             return True
         return self.shrinkage > 2 and has_cancelled(
-            self.sizes, pivots, self.factor.pivots
+            self.sizes, peaks, self.factor.pivots
         )
 
     def needs_rows(self) -> bool:
@@ -173,7 +165,7 @@ class NormalEquations:
         """Put the targets' origin back into a solution."""
         if self.intercept:
             weights[:, 0] += self.moments.target_origin
-        return Optimum(weights, metric, self.sums.weight, self.moments.frame)
+        return Optimum(weights, metric, self.sums.weight, self.moments.coordinates)
 
     def _measure_residuals(self, design: Design, weights: np.ndarray) -> tuple:
         measure = partial(_residuals, weights, self.moments.target_origin)
@@ -183,7 +175,7 @@ class NormalEquations:
         """Return the residual sum of squares, from the rows if the sums cancel."""
         explained = np.vdot(weights, self.sums.cross + self.penalty * weights)
         error = self.sums.squares.sum() - explained
-        size = self.moments.built.squares.sum() + (self.sizes * weights**2).sum()
+        size = self.gross.squares.sum() + (self.sizes * weights**2).sum()
         if error * _REFINE_ABOVE_LOSS < size:
             error = self._measure_residuals(design, weights)[1]
         return float(error)
@@ -193,25 +185,27 @@ def solve_ridge(
     design: Design,
     penalty: np.ndarray,
     moments: Moments | None,
-    leaving: np.ndarray | None,
+    moves: Moves | None,
 ) -> tuple[Optimum, float, Moments | None]:
     """Minimise the weighted squared error plus ``Σ penalty · weights²``.
 
     Return the optimum, that error, and the moments. Those from the last solution spare
-    a pass over the rows. They still count the rows at the positions ``leaving``.
+    a pass over the rows. They do not count the ``moves`` yet.
     """
-    if design.sums.n_features > MAX_DENSE_PARAMETERS:
+    if design.reader.n_features > MAX_DENSE_PARAMETERS:
         optimum = solve_by_gradients(design, penalty)
         measure = partial(_residuals, optimum.weights, np.zeros(1))
         return optimum, design.reduce(measure, *[operator.add] * 2)[1], None
 
-    if moments is not None and leaving is not None:
-        moments = moments.without(moments.read(design, leaving))
-        equations = NormalEquations(moments, penalty)
-    if moments is None or equations.has_cancelled():
+    equations = None
+    if moments is not None and moves is not None:
+        equations = NormalEquations(
+            moments.changed(moments.read(design, moves)), penalty
+        )
+    if equations is None or equations.has_cancelled():
         equations = NormalEquations.build(design, penalty)
 
-    design = design.in_frame(equations.moments.frame)
+    design = design.in_coordinates(equations.moments.coordinates)
     weights, metric = equations.solve(design)
     error = equations.squared_error(design, weights)
     return equations.optimum(weights, metric), error, equations.moments

@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..grid import ROUNDOFF, snap
-from .frame import Rescaling
+from .coordinates import Rescaling
 
 
 class Estimate(NamedTuple):
-    """Weights before rounding, and the sums that size their grid, all in one frame."""
+    """Weights before rounding, and the sums that size their grid, all in one coordinates."""
 
     weights: np.ndarray
     gram: np.ndarray

@@ -25,7 +25,10 @@ _MAX_STEPS = 12
 
 def has_rows_to_spare(problem: Problem) -> bool:
     """Tell whether a sample pins down the Hessian, and rows are cheap to read."""
-    sums, n_weights = problem.design.sums, problem.loss.n_logits * len(problem.penalty)
+    sums, n_weights = (
+        problem.design.reader,
+        problem.loss.n_logits * len(problem.penalty),
+    )
     return (
         sums.is_local and sums.rows.n_retained > _STRIDE * _ROWS_PER_WEIGHT * n_weights
     )

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..._rows import Rows
+from ..._rows import RowStore
 
 _MOST_DRAWS_A_ROW = 16
 _MOST_SPARE_DRAWS = 2**20
@@ -51,7 +51,7 @@ class PoissonSampler:
 
 
 def uniform_batches(
-    rows: Rows, size: int, rng: np.random.Generator
+    rows: RowStore, size: int, rng: np.random.Generator
 ) -> Iterator[np.ndarray]:
     """Yield positions of retained rows for ever, each drawn uniformly and afresh."""
     if rows.n_retained * _MOST_DRAWS_A_ROW < rows.n_total:

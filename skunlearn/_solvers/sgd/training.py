@@ -9,6 +9,7 @@ import numpy as np
 from ..._models.clipping import project
 from ..._models.network import squared_row_norms
 from ..._models.protocol import ForwardPass, Model
+from ..._rows import Rows
 from . import noise
 from .batches import Batch
 from .optimizers import Optimizer
@@ -24,14 +25,13 @@ _STEPS_BETWEEN_CHECKS = 64
 
 @dataclass(frozen=True)
 class Objective:
-    """A model's loss on the rows of `X`. Each method gives one kind of gradient.
+    """A model's loss on some rows. Each method gives one kind of gradient.
 
     `errors` maps a batch's outputs and targets to the loss's gradient in the outputs.
     """
 
     model: Model
-    X: Any
-    y: np.ndarray
+    rows: Rows
     errors: Callable[[np.ndarray, np.ndarray], np.ndarray]
 
     def mean(self, batches: Iterator[np.ndarray]) -> Gradient:
@@ -39,7 +39,9 @@ class Objective:
 
         def gradient(weights: np.ndarray) -> np.ndarray:
             rows = next(batches)
-            forward, errors = self._run(weights, self.X[rows], rows, per_row=False)
+            forward, errors = self._run(
+                weights, self.rows.take("X", rows), rows, per_row=False
+            )
             return forward.gradient_sum(errors / len(rows))
 
         return gradient
@@ -50,7 +52,7 @@ class Objective:
 
         def gradient(weights: np.ndarray) -> np.ndarray:
             rows = next(batches)
-            X = self.X[rows].astype(np.float64, copy=False)
+            X = self.rows.take("X", rows).astype(np.float64, copy=False)
             forward, errors = self._run(weights, X, rows, per_row=False)
             shares = limit / np.maximum(squared_row_norms(X) + 1.0, limit) / len(rows)
             return forward.gradient_sum(errors * shares[:, np.newaxis])
@@ -62,7 +64,9 @@ class Objective:
 
         def gradient(weights: np.ndarray) -> np.ndarray:
             rows = next(batches)
-            forward, errors = self._run(weights, self.X[rows], rows, per_row=True)
+            forward, errors = self._run(
+                weights, self.rows.take("X", rows), rows, per_row=True
+            )
             return forward.clipped_gradient_sum(errors, max_norm) / len(rows)
 
         return gradient
@@ -79,7 +83,9 @@ class Objective:
 
         def gradient(weights: np.ndarray) -> np.ndarray:
             rows, units = next(batches)
-            forward, errors = self._run(weights, self.X[rows], rows, per_row=True)
+            forward, errors = self._run(
+                weights, self.rows.take("X", rows), rows, per_row=True
+            )
             total = forward.clipped_gradient_sum(errors, max_norm, units)
             return noise.add_gaussian(total, multiplier * max_norm, rng) / divisor
 
@@ -89,7 +95,7 @@ class Objective:
         self, weights: np.ndarray, X: Any, rows: np.ndarray, *, per_row: bool
     ) -> tuple[ForwardPass, np.ndarray]:
         forward = self.model.forward(weights, X, per_row=per_row)
-        return forward, self.errors(forward.outputs, self.y[rows])
+        return forward, self.errors(forward.outputs, self.rows.take("y", rows))
 
 
 def tapered(peak: float, n_steps: int, warm_up: float = 0.0) -> Iterator[float]:

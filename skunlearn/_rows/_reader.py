@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 from scipy import sparse
@@ -25,6 +25,24 @@ class Chunk(NamedTuple):
     positions: np.ndarray
 
 
+class Reader(Protocol):
+    """What a linear solver sees of the rows, wherever they are held."""
+
+    #: Whether the rows are in this process, and so cheap to read again.
+    is_local: bool
+    n_features: int
+    rows: Any
+
+    def reduce(self, measure: Callable[[Chunk], T], merge: Callable[[T, T], T]) -> T:
+        """Measure every chunk of the retained rows, and merge the results."""
+
+    def take(self, positions: np.ndarray) -> Chunk:
+        """Copy some rows, which may be those of the change under way."""
+
+    def sample(self) -> Chunk:
+        """Copy a few retained rows, evenly spread. They guide only the arithmetic."""
+
+
 def slices(X: Any) -> Iterator[tuple[slice, Any]]:
     """Cut an array or a CSR matrix into runs of rows, without copying them."""
     n_rows, n_features = X.shape
@@ -38,6 +56,16 @@ def slices(X: Any) -> Iterator[tuple[slice, Any]]:
     for start in range(0, n_rows, size):
         run = slice(start, min(start + size, n_rows))
         yield run, _csr_run(X, run) if sparse.issparse(X) else X[run]
+
+
+def packed_slices(X: Any, positions: np.ndarray) -> Iterator[tuple[np.ndarray, Any]]:
+    """Cut some rows as ``slices`` would cut a copy, and give their positions too."""
+    if len(positions) == X.shape[0] or sparse.issparse(X):
+        rows = X if len(positions) == X.shape[0] else X[positions]
+        yield from ((positions[run], part) for run, part in slices(rows))
+        return
+    for run, _ in slices(X[: len(positions)]):
+        yield positions[run], X.take(positions[run], axis=0)
 
 
 def _csr_run(X: Any, run: slice) -> Any:
@@ -56,22 +84,27 @@ def _dense_row(X: Any, position: int) -> np.ndarray:
     return row
 
 
-class LocalSums:
-    """Reads the columns ``X``, ``y`` and ``sample_weight`` of rows held in memory."""
+class LocalReader:
+    """Reads rows that are held in memory."""
 
     is_local = True
 
-    def __init__(self, rows: Any) -> None:
-        self.rows = rows
-        self.X, self.y = rows.storage("X"), rows.storage("y")
-        self.sample_weight = rows.storage("sample_weight")
-        self.n_features: int = self.X.shape[1]
+    def __init__(
+        self, rows: Any, X: Any, y: Any, sample_weight: Any, packed: bool
+    ) -> None:
+        self.rows, self.X, self.y, self.sample_weight = rows, X, y, sample_weight
+        self.n_features: int = X.shape[1]
+        self._packed = packed
 
     def reduce(self, measure: Callable[[Chunk], T], merge: Callable[[T, T], T]) -> T:
-        """Measure every chunk, and merge the results."""
         return functools.reduce(merge, map(measure, self._chunks()))
 
     def _chunks(self) -> Iterator[Chunk]:
+        if self._packed and sparse.issparse(self.X):
+            # Its chunks are cut by their entries, among which are deleted rows'.
+            for held, X in packed_slices(self.X, self.rows.positions()):
+                yield Chunk(X, self.y[held], self._weights(held), held)
+            return
         mask = self.rows.mask()
         for run, X in slices(self.X):
             weight = mask[run].astype(np.float64)
@@ -79,19 +112,17 @@ class LocalSums:
                 weight *= self.sample_weight[run]
             yield Chunk(X, self.y[run], weight, np.arange(run.start, run.stop))
 
+    def _weights(self, positions: np.ndarray) -> np.ndarray:
+        weight = self.sample_weight
+        return np.ones(len(positions)) if weight is None else weight[positions]
+
     def take(self, positions: np.ndarray) -> Chunk:
-        """Copy some rows, which may be those of the request under way."""
-        if self.sample_weight is None:
-            weight = np.ones(len(positions))
-        else:
-            weight = self.sample_weight[positions]
         if sparse.issparse(self.X) and len(positions) == 1:
             X = _dense_row(self.X, positions[0])  # much quicker to make and to use
         else:
             X = self.X[positions]
-        return Chunk(X, self.y[positions], weight, positions)
+        return Chunk(X, self.y[positions], self._weights(positions), positions)
 
     def sample(self) -> Chunk:
-        """Copy a few retained rows, evenly spread. They guide only the arithmetic."""
         positions = self.rows.positions()
         return self.take(positions[:: max(len(positions) // _SAMPLE_SIZE, 1)])

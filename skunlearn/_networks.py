@@ -1,6 +1,5 @@
 """What every estimator built on these models shares: parameters, input, prediction."""
 
-import copy
 from collections.abc import Sequence
 from itertools import pairwise
 from numbers import Integral
@@ -10,18 +9,19 @@ import numpy as np
 from sklearn.base import is_classifier
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.neural_network import MLPClassifier, MLPRegressor
-from sklearn.preprocessing import LabelBinarizer
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from .._compat import StrOptions
-from .._digest import attributes
-from .._rows import narrow
-from .._state import on_one_state
-from .losses import predicted_codes, probabilities
-from .network import ACTIVATIONS, Network
-from .protocol import Model
+from ._compat import StrOptions, set_classes
+from ._digest import attributes
+from ._models.losses import predicted_codes, probabilities
+from ._models.network import ACTIVATIONS, Network
+from ._models.protocol import Model
+from ._rows import Labels, RowStore
+from ._state import on_one_state
+from .base import BaseUnlearner
+from .base._protocol import Tags
 
 NETWORK_CONSTRAINTS: dict[str, list[Any]] = {
     "hidden_layer_sizes": ["array-like", Integral],
@@ -52,26 +52,10 @@ _MODULE_ATTRIBUTES = (
 )
 
 
-def encode_labels(y: np.ndarray, declared: Any = None) -> tuple[np.ndarray, np.ndarray]:
-    """Return the sorted classes, declared or else inferred, and each label's code."""
-    check_classification_targets(y)
-    present, codes = np.unique(y, return_inverse=True)
-    classes = present if declared is None else np.unique(declared)
-    if len(classes) < 2:
-        raise ValueError(
-            f"Training needs at least 2 classes, but there is only 1 class: "
-            f"{classes.tolist()}."
-        )
-    position = {label: code for code, label in enumerate(classes.tolist())}
-    unknown = [label for label in present.tolist() if label not in position]
-    if unknown:
-        raise ValueError(f"y has labels that are not in `classes`: {unknown[:5]}.")
-    places = np.array([position[label] for label in present.tolist()])
-    return narrow(classes), places[codes]
-
-
-class NetworkMixin:
+class NetworkMixin(BaseUnlearner):
     """An estimator whose model is linear, a dense network, or a PyTorch module."""
+
+    _saved: tuple[str, ...] = ("_architecture",)
 
     hidden_layer_sizes: Sequence[int] | int
     activation: str
@@ -80,7 +64,7 @@ class NetworkMixin:
     n_features_in_: int
 
     def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()  # type: ignore[misc]
+        tags = super().__sklearn_tags__()
         tags.input_tags.sparse = True
         return tags
 
@@ -92,13 +76,8 @@ class NetworkMixin:
             self, X, y, accept_sparse="csr", allow_nd=not is_dense, **options
         )
 
-    def _read_features(self, X: Any) -> Any:
-        return self._validate_rows(X)
-
-    def _snapshot(self, params: dict[str, Any]) -> dict[str, Any]:
-        # A model that was fitted on one device may serve requests on another.
-        kept = {name: value for name, value in params.items() if name != "device"}
-        return super()._snapshot(kept)  # type: ignore[misc]
+    def __unlearning_tags__(self) -> Tags:
+        return super().__unlearning_tags__()._replace(digested=("module",))
 
     def _hidden_widths(self) -> tuple[int, ...]:
         widths = np.atleast_1d(self.hidden_layer_sizes).tolist()
@@ -153,7 +132,7 @@ class NetworkMixin:
         return model
 
     def _torch_model(self, n_outputs: int, rng: Any, **options: Any) -> Any:
-        from .torch_model import TorchModel
+        from ._models.torch_model import TorchModel
 
         return TorchModel(
             self.module,
@@ -192,28 +171,41 @@ class NetworkMixin:
         """
         return self._fitted_model().to_module(self.weights_)
 
-    def _predictive_state(self) -> Any:
-        if "widths" in self._architecture:
+    def served(self) -> Any:
+        if self.module is None:
             return self._plain_estimator()
-        return [self.module, attributes(self, _MODULE_ATTRIBUTES)]
-
-    def _export(self) -> Any:
-        """Return a stock estimator or, for a module, this one with weights alone."""
-        if "widths" in self._architecture:
-            return self._plain_estimator()
-        bare = type(self)(module=self.module, device=self.device)  # type: ignore[call-arg]
-        vars(bare).update(copy.deepcopy(attributes(self, _MODULE_ATTRIBUTES)))
+        if "_history" not in vars(self):
+            return super().served()
+        bare = type(self)(module=self.module, device=self.device)
+        bare.__dict__.update(attributes(self, _MODULE_ATTRIBUTES))
         return bare
 
-    def _template(self) -> Any:
-        if self.module is not None:
-            return super()._template()  # type: ignore[misc]
-        if self._is_linear():
-            return LogisticRegression() if is_classifier(self) else Ridge()
-        return MLPClassifier() if is_classifier(self) else MLPRegressor()
-
     def _plain_estimator(self) -> Any:
-        raise NotImplementedError
+        """Return scikit-learn's equivalent of a dense model, fitted if this one is."""
+        is_linear = self._is_linear()
+        if is_classifier(self):
+            plain = LogisticRegression() if is_linear else MLPClassifier()
+        else:
+            plain = Ridge() if is_linear else MLPRegressor()
+        if "weights_" not in vars(self):
+            return plain
+        plain.__dict__.update(
+            attributes(self, ("n_features_in_", "feature_names_in_", "classes_"))
+        )
+        if is_linear:
+            plain.coef_ = np.array(self.coef_)
+            plain.intercept_ = np.array(self.intercept_)[()]
+            return plain
+        plain.hidden_layer_sizes = tuple(self._architecture["widths"][1:-1])
+        plain.activation = self._architecture["activation"]
+        plain.coefs_ = [np.array(matrix) for matrix in self.coefs_]
+        plain.intercepts_ = [np.array(biases) for biases in self.intercepts_]
+        plain.n_layers_, plain.n_outputs_ = len(plain.coefs_) + 1, self.n_outputs_
+        plain.out_activation_ = "identity"
+        if is_classifier(self):
+            plain.out_activation_ = "logistic" if self.n_outputs_ == 1 else "softmax"
+            set_classes(plain, self.classes_)
+        return plain
 
     def _outputs(self, X: Any) -> np.ndarray:
         check_is_fitted(self, "weights_")
@@ -242,30 +234,11 @@ class NetworkMixin:
         """Each layer's biases, as in scikit-learn's networks."""
         return [layer[-1] for layer in self._layers()]
 
-    def _fill_plain(self, plain: Any) -> Any:
-        """Copy the fitted layers into an unfitted scikit-learn estimator."""
-        for name in ("n_features_in_", "feature_names_in_", "classes_"):
-            if hasattr(self, name):
-                setattr(plain, name, copy.copy(getattr(self, name)))
-        widths = self._architecture["widths"]
-        if len(widths) == 2:
-            plain.coef_ = np.array(self.coef_)  # type: ignore[attr-defined]
-            plain.intercept_ = np.array(self.intercept_)[()]  # type: ignore[attr-defined]
-            return plain
-        plain.set_params(
-            hidden_layer_sizes=tuple(widths[1:-1]),
-            activation=self._architecture["activation"],
-        )
-        plain.coefs_ = [np.array(matrix) for matrix in self.coefs_]
-        plain.intercepts_ = [np.array(biases) for biases in self.intercepts_]
-        plain.n_layers_ = len(plain.coefs_) + 1
-        plain.n_outputs_ = self.n_outputs_
-        return plain
-
 
 class NetworkClassifierMixin(NetworkMixin):
-    """Predictions from logits. The estimator sets `classes_`."""
+    """Predictions from logits."""
 
+    classes: Any
     classes_: np.ndarray
 
     @on_one_state
@@ -328,16 +301,29 @@ class NetworkClassifierMixin(NetworkMixin):
         """A linear model's intercepts."""
         return self._linear_layer()[-1]
 
-    def _plain_estimator(self) -> Any:
-        """Return scikit-learn's equivalent of this model. A module has none."""
-        if self.module is not None:
-            return None
-        if len(self._architecture["widths"]) == 2:
-            return self._fill_plain(LogisticRegression())
-        plain = self._fill_plain(MLPClassifier())
-        plain.out_activation_ = "logistic" if self.n_outputs_ == 1 else "softmax"
-        plain._label_binarizer = LabelBinarizer().fit(self.classes_)
-        return plain
+    def _read_labels(self, X: Any, y: Any, reset: bool) -> dict[str, Any]:
+        X, y = self._validate_rows(X, y, reset=reset)
+        check_classification_targets(y)
+        return {"X": X, "y": Labels.of(y, self.classes)}
+
+    def _set_classes(self, rows: RowStore) -> None:
+        if len(classes := rows.labels("y")) < 2:
+            raise ValueError(
+                "This request would leave only one class, and no classifier can be "
+                "fitted on one. Declare `classes` in fit to allow it."
+                if len(rows.removed)
+                else "Training needs at least 2 classes, but there is only 1 class: "
+                f"{classes.tolist()}."
+            )
+        self.classes_ = classes.copy()
+
+    def _migrate(self, rows: RowStore, saved_format: int) -> None:
+        super()._migrate(rows, saved_format)
+        self.__dict__.pop("_class_counts", None)
+        if "y" in rows:
+            is_declared = self._fit_params["classes"] is not None
+            labels = Labels.of_codes(self.classes_, rows.retained("y"), is_declared)
+            rows.put("y", rows.positions(), labels, "input")
 
 
 class NetworkRegressorMixin(NetworkMixin):
@@ -377,13 +363,3 @@ class NetworkRegressorMixin(NetworkMixin):
     def intercept_(self) -> float:
         """A linear model's intercept, in the unit of the targets."""
         return float(self._linear_layer()[-1, 0])
-
-    def _plain_estimator(self) -> Any:
-        """Return scikit-learn's equivalent of this model. A module has none."""
-        if self.module is not None:
-            return None
-        if len(self._architecture["widths"]) == 2:
-            return self._fill_plain(Ridge())
-        plain = self._fill_plain(MLPRegressor())
-        plain.out_activation_ = "identity"
-        return plain

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Iterable, Mapping
 from decimal import Decimal
 from numbers import Integral
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -17,15 +17,6 @@ from ._index_hash import IndexHash
 
 # Python iterates over these as small integers, so b"12" could pass for 49 and 50.
 _BUFFERS = (bytearray, memoryview, mmap.mmap)
-
-
-class Request(NamedTuple):
-    """A request that has been checked, and is not empty."""
-
-    positions: np.ndarray | None
-    """Sorted rows to delete. None if a model that keeps no ids was given some."""
-
-    by_id: bool
 
 
 def is_instance(value: Any, library: str, *names: str) -> bool:
@@ -165,13 +156,8 @@ def _as_integer(value: Any, name: str) -> int:
     return int(value)
 
 
-def parse_positions(idx: Any, n_total: int) -> np.ndarray:
-    """Return the sorted, distinct positions that ``idx`` names."""
-    return parse_selection(idx, n_total)[0]
-
-
 def parse_selection(idx: Any, n_total: int) -> tuple[np.ndarray, bool]:
-    """Return those positions, and whether ``idx`` is a mask."""
+    """Return the sorted, distinct positions in ``idx``, and whether it is a mask."""
     if is_instance(idx, "pandas", "Index") or is_instance(
         idx, "dask.dataframe", "Index"
     ):
@@ -220,8 +206,12 @@ def is_per_row(value: Any, X: Any) -> bool:
         return False
 
 
-def check_aligned(X: Any, **per_row: Any) -> None:
-    """Refuse a pandas or Dask series that has X's index labels in another order."""
+def check_aligned(X: Any, y: Any = None, /, **per_row: Any) -> None:
+    """Refuse a pandas or Dask series that has X's index labels in another order.
+
+    If X has no index, that of y stands for it.
+    """
+    X = X if is_pandas(X) or is_dask_frame(X) else y
     if not is_pandas(X):
         return
     for name, values in per_row.items():
@@ -254,7 +244,7 @@ def warn_of_reordered_ids() -> None:
 def out_of_order(name: str) -> ValueError:
     """Return the error for per-row data that has X's labels in another order."""
     return ValueError(
-        f"{name} has the same index labels as X in another order, and rows are "
+        f"{name} has the same index labels as X (or y) in another order, and rows are "
         f"matched by position. Pass {name}.loc[X.index], or {name}.to_numpy() if the "
         "order is right."
     )

@@ -9,7 +9,7 @@ import numpy as np
 from scipy import sparse
 
 
-class Frame(NamedTuple):
+class Coordinates(NamedTuple):
     """The features less ``origin``, times an orthogonal ``rotation``.
 
     The shift only moves the intercept, and the rotation leaves an even penalty as it
@@ -52,7 +52,7 @@ class Frame(NamedTuple):
         return weights
 
 
-RAW = Frame()
+RAW = Coordinates()
 
 
 class Rescaling(NamedTuple):
@@ -71,21 +71,23 @@ def far_offsets(sample: Any) -> np.ndarray:
         return np.where(np.abs(middle) > 5 * sample.std(axis=0), middle, 0.0)
 
 
-def principal_axes(frame: Frame, gram: np.ndarray, large: np.ndarray) -> Frame:
+def principal_axes(
+    coordinates: Coordinates, gram: np.ndarray, large: np.ndarray
+) -> Coordinates:
     """Centre and turn some large features, so that none is nearly a sum of others.
 
-    ``gram`` is in ``frame``, and has an intercept if it is wider than ``large``.
+    ``gram`` is in ``coordinates``, and has an intercept if it is wider than ``large``.
     """
     n_features, columns = len(large), np.flatnonzero(large)
     first = len(gram) - n_features
-    inner, origin = gram[np.ix_(columns + first, columns + first)], frame.origin
+    inner, origin = gram[np.ix_(columns + first, columns + first)], coordinates.origin
     if first:
         means = gram[0, 1:] / gram[0, 0] * large
         origin = means if origin is None else origin + means
         inner = inner - gram[0, 0] * np.outer(means[columns], means[columns])
     rotation = np.eye(n_features)
     rotation[np.ix_(columns, columns)] = np.linalg.eigh(inner)[1]
-    return Frame(origin, sparse.csr_matrix(rotation))
+    return Coordinates(origin, sparse.csr_matrix(rotation))
 
 
 @dataclass(frozen=True)
@@ -95,15 +97,15 @@ class Optimum:
     weights: np.ndarray
     metric: Any
     total_weight: float
-    frame: Frame = RAW
+    coordinates: Coordinates = RAW
 
     def whitened_offset(self, weights: np.ndarray) -> np.ndarray:
         """Return the way from here to other weights, given for the raw features."""
-        return self.metric.whiten(self.frame.from_raw(weights) - self.weights)
+        return self.metric.whiten(self.coordinates.from_raw(weights) - self.weights)
 
     def release(self, whitened_noise: np.ndarray | None = None) -> np.ndarray:
         """Return the weights for the raw features, with noise if there is any."""
         weights = self.weights
         if whitened_noise is not None:
             weights = weights + self.metric.unwhiten(whitened_noise)
-        return self.frame.to_raw(weights)
+        return self.coordinates.to_raw(weights)

@@ -10,7 +10,8 @@ import numpy as np
 
 from .._compat import StrOptions
 from .._models.protocol import Model
-from .._rows import Request
+from .._parameters import AUTO, COUNT, POSITIVE, PRIVACY_UNIT
+from .._rows import RowStore
 from .._solvers.sgd.batches import Batch, PoissonSampler
 from .._solvers.sgd.bounds import Dynamics
 from .._solvers.sgd.target_scale import N_HISTOGRAMS, private_center_and_scale
@@ -20,11 +21,8 @@ from ..accounting._delta import warn_of_large_delta
 from ..base import Guarantee
 from ..mechanisms import gaussian_multiplier
 from ._base import (
-    AUTO,
-    COUNT,
     DEFAULT_SHARE,
     DEFAULT_STEPS,
-    POSITIVE,
     STEPS_OR_SHARE,
     BaseSGDUnlearner,
     StepDone,
@@ -55,10 +53,18 @@ class BaseRewind(BaseSGDUnlearner):
         "rewind": STEPS_OR_SHARE,
         "replay_learning_rate": [AUTO, POSITIVE],
         "clip_norm": [POSITIVE],
-        "privacy_unit": [StrOptions({"row", "id"})],
+        "privacy_unit": [PRIVACY_UNIT],
         "capacity": [COUNT],
         "smoothness": [POSITIVE, None],
     }
+
+    _saved: tuple[str, ...] = (
+        "_checkpoint",
+        "_divisor",
+        "_n_calibrated",
+        "_n_rows_at_checkpoint",
+        "_noise",
+    )
 
     certify: str | None
     rewind: Any
@@ -68,6 +74,8 @@ class BaseRewind(BaseSGDUnlearner):
     capacity: int
     smoothness: float | None
     _checkpoint: dict[str, Any]
+    # The number of positions for which the noise was calibrated.
+    _n_calibrated = 0
     # From the targets' mixin
     _needs_private_scale: Any
     _set_scale: Any
@@ -88,50 +96,57 @@ class BaseRewind(BaseSGDUnlearner):
                 "Lower it, or raise max_steps."
             )
 
-    def _train(self, step_done: StepDone) -> None:
+    def _train(self, rows: RowStore, step_done: StepDone) -> None:
         model, weights = self._untrained(private=self.certify is not None)
         n_steps = self.n_steps_ - self.n_unlearn_steps_
         if self.certify == "output":
             self._check_smooth(model)
-            self._output_noise()  # fail before the work, if it cannot be certified
-            self._choose_scale(is_certified=True)
-            self._n_rows_at_checkpoint = self._rows.n_retained
-            weights = self._coupled_steps(model, weights, n_steps, step_done, "batches")
+            self._output_noise(rows)  # fail before the work, if it cannot be certified
+            self._choose_scale(rows, is_certified=True)
+            self._n_rows_at_checkpoint = rows.n_retained
+            weights = self._coupled_steps(
+                rows, model, weights, n_steps, step_done, "batches"
+            )
         else:
             if self.certify == "prefix":
-                gradient = self._private_gradient(model, n_steps)
+                gradient = self._private_gradient(rows, model, n_steps)
             else:
-                self._choose_scale(is_certified=False)
-                gradient = self._objective(model).mean(self._batches("batches"))
+                self._choose_scale(rows, is_certified=False)
+                gradient = self._objective(rows, model).mean(
+                    self._batches(rows, "batches")
+                )
             peak = self._training_rate()
             weights = self._free_steps(weights, gradient, n_steps, step_done, peak)
         self._checkpoint = {"weights": weights, "state": model.state()}
-        self._replay(model, step_done)
+        self._replay(rows, model, step_done)
 
-    def _can_update(self, request: Request) -> bool:
+    def _can_go_on(self, rows: RowStore) -> bool:
         if self.certify == "output":
-            return self._n_rows_at_checkpoint - self._rows.n_retained <= self.capacity
-        if self.certify == "prefix" and self.privacy_unit == "id":
-            # Taking part of an id replaces its data, which the budget does not cover.
-            sizes = self._rows.take("id_size", request.positions)
-            return np.array_equal(sizes, _id_sizes(self._rows.ids(request.positions)))
-        return True
+            return self._n_rows_at_checkpoint - rows.n_retained <= self.capacity
+        # Taking part of an id replaces its data, which the budget does not cover.
+        by_id = self.certify == "prefix" and self.privacy_unit == "id"
+        return not (by_id and rows.splits_an_id())
 
-    def _update(self, step_done: StepDone) -> None:
-        model = self._fitted_model(self._generator("model"), self._checkpoint["state"])
-        self._replay(model, step_done)
+    def _migrate(self, rows: RowStore, saved_format: int) -> None:
+        super()._migrate(rows, saved_format)
+        rows.drop("id_size")
+        self._n_calibrated = rows.n_total
 
-    def _replay(self, model: Model, step_done: StepDone) -> None:
+    def _go_on(self, rows: RowStore, step_done: StepDone) -> None:
+        model = self._fitted_model(self.generator("model"), self._checkpoint["state"])
+        self._replay(rows, model, step_done)
+
+    def _replay(self, rows: RowStore, model: Model, step_done: StepDone) -> None:
         start = self._checkpoint["weights"]
         if self.certify == "output":
             weights = self._coupled_steps(
-                model, start, self.n_unlearn_steps_, step_done, "last batches"
+                rows, model, start, self.n_unlearn_steps_, step_done, "last batches"
             )
-            self._publish(model, weights, self._output_noise())
+            self._publish(model, weights, self._output_noise(rows))
         else:
             peak = self.replay_learning_rate
             peak = self.learning_rate if peak == "auto" else peak
-            self._finish(model, start, peak, step_done)
+            self._finish(rows, model, start, peak, step_done)
 
     def _guarantee(self) -> Guarantee:
         if self.certify is None:
@@ -146,8 +161,8 @@ class BaseRewind(BaseSGDUnlearner):
             unit="id" if self.privacy_unit == "id" else "row",
             noise=tuple(NoiseRecord(**record) for record in self._noise),
             assumptions=(
-                f"The number of {self.privacy_unit}s given to fit is public, as are "
-                "the sampling rate, noise and divisor that follow from it.",
+                f"The number of {self.privacy_unit}s at fit, and after each addition, "
+                "is public, as are the sampling rate, noise and divisor that follow from it.",
                 *[_WHOLE_IDS_ARE_PUBLIC] * (self.privacy_unit == "id"),
                 *self._target_assumptions(),
                 *self._model_assumptions(),
@@ -156,20 +171,18 @@ class BaseRewind(BaseSGDUnlearner):
 
     # certify="prefix"
 
-    def _private_gradient(self, model: Model, n_steps: int) -> Gradient:
+    def _private_gradient(self, rows: RowStore, model: Model, n_steps: int) -> Gradient:
         """Spend the budget on the targets' scale, if need be, and on the steps."""
-        positions, owners = self._rows.positions(), None
+        positions, owners = rows.positions(), None
         sizes = np.ones(len(positions), dtype=np.int64)
         if self.privacy_unit == "id":
-            owners = self._rows.ids(positions)
+            owners = rows.ids(positions)
             if owners is None:
                 raise ValueError("privacy_unit='id' needs sample_ids in fit.")
             sizes = _id_sizes(owners)
-            column = np.zeros(self._rows.n_total, dtype=np.int64)
-            column[positions] = sizes
-            self._rows = self._rows.with_column("id_size", column)
-        if not self.history_:
+        if rows.n_total != self._n_calibrated:
             # A request that starts over keeps these, so that no certificate shows it.
+            self._n_calibrated = rows.n_total
             n_units = len(positions) if owners is None else len(np.unique(owners))
             warn_of_large_delta(self.epsilon, self.delta, n_units, self.privacy_unit)
             self._divisor = int(min(self.batch_size, n_units))
@@ -177,19 +190,21 @@ class BaseRewind(BaseSGDUnlearner):
             self._noise = [asdict(record) for record in records]
         steps = NoiseRecord(**self._noise[-1])
         if self._needs_private_scale():
-            self._estimate_scale(positions, 1.0 / sizes, self._noise[0]["multiplier"])
+            self._estimate_scale(
+                rows, positions, 1.0 / sizes, self._noise[0]["multiplier"]
+            )
         else:
-            self._choose_scale(is_certified=True)
+            self._choose_scale(rows, is_certified=True)
 
         sampler = PoissonSampler(len(positions), steps.sampling_rate, owners)
-        rng = self._generator("batches")
+        rng = self.generator("batches")
         draws = (sampler.draw(rng) for _ in count())
-        return self._objective(model).private(
-            (Batch(positions[rows], units) for rows, units in draws),
+        return self._objective(rows, model).private(
+            (Batch(positions[drawn], units) for drawn, units in draws),
             self.clip_norm,
             steps.multiplier,
             self._divisor,
-            self._generator(),
+            self.generator(),
         )
 
     def _calibrate(self, rate: float, n_steps: int) -> tuple[NoiseRecord, ...]:
@@ -203,9 +218,13 @@ class BaseRewind(BaseSGDUnlearner):
         return calibrate_noise([histograms, *steps], *budget)
 
     def _estimate_scale(
-        self, positions: np.ndarray, shares: np.ndarray, multiplier: float
+        self,
+        rows: RowStore,
+        positions: np.ndarray,
+        shares: np.ndarray,
+        multiplier: float,
     ) -> None:
-        y, rng = self._rows.take("y", positions), self._generator("target scale")
+        y, rng = rows.take("y", positions), self.generator("target scale")
         estimate = private_center_and_scale(y, shares, multiplier, rng)
         if estimate is None:
             warnings.warn(
@@ -244,8 +263,8 @@ class BaseRewind(BaseSGDUnlearner):
                 "certify='prefix'."
             )
 
-    def _output_noise(self) -> float:
-        share = self.capacity / (self._rows.n_retained + self.capacity)
+    def _output_noise(self, rows: RowStore) -> float:
+        share = self.capacity / (rows.n_retained + self.capacity)
         scale = Dynamics(**self._dynamics).rewind_noise(
             self.n_steps_, self.n_unlearn_steps_, share, self.epsilon, self.delta
         )

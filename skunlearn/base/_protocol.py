@@ -1,0 +1,85 @@
+"""What an estimator is told of a change, and what it answers."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+from .._rows import Keeps
+from .._solvers.linear.coordinates import Rescaling
+from ..certificate import Guarantee
+
+
+class Change(NamedTuple):
+    """The rows that leave a model and those that arrive, in one release.
+
+    Attributes
+    ----------
+    removed, added : ndarray of int
+        Sorted positions. Either may be empty, and a correction has both.
+    by_id : bool
+        Whether the rows that leave were named by their ids.
+    request_id : str, int or None
+        The caller's reference.
+    rescaling : (scale, shift) or None
+        How a pipeline's scalers have moved the stored features. Only skunlearn's
+        linear models are given one. Any other estimator learns anew from new features.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from skunlearn.base import Change
+    >>> len(Change(removed=np.array([3]), added=np.array([80, 81])).added)
+    2
+    """
+
+    removed: np.ndarray
+    added: np.ndarray
+    by_id: bool = False
+    request_id: str | int | None = None
+    rescaling: Rescaling | None = None
+
+
+class Outcome(NamedTuple):
+    """What ``learn`` and ``update`` return, once they have set the model's attributes.
+
+    Attributes
+    ----------
+    guarantee : Guarantee
+        What is true of the model now.
+    cache : object, default=None
+        Whatever speeds up the next ``update``. It may depend on deleted rows, so it is
+        never saved, and ``purge()`` drops it.
+    digest : str, default=None
+        The model's digest, if the estimator can find it without hashing every part.
+
+    Examples
+    --------
+    >>> from skunlearn.base import Guarantee, Outcome
+    >>> Outcome(Guarantee(kind="exact", mechanism="a sum"), cache=[1.5]).cache
+    [1.5]
+    """
+
+    guarantee: Guarantee
+    cache: Any = None
+    digest: str | None = None
+
+
+class Tags(NamedTuple):
+    """What others need to know of an estimator, in place of its class."""
+
+    keeps: Keeps = "rows"
+    #: Which ``Rescaling`` it can take as a change of its penalty.
+    follows: Literal["nothing", "scale", "scale and shift"] = "nothing"
+    #: Whether ``purge`` learns exact weights anew, to clear their last digits.
+    is_downdated: bool = False
+    #: Terms that it would have given in place of exact ones, had it fewer features.
+    weaker: Guarantee | None = None
+    #: For a private estimator: the noise of a fit on so many rows, if that decides it.
+    planned_noise: Callable[[int | None], Any] | None = None
+    #: The parameters that its predictions depend on. None stands for all.
+    digested: tuple[str, ...] | None = None
+    #: Whether it fits its parameters themselves, as a pipeline does its steps.
+    fits_in_place: bool = False

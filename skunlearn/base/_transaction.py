@@ -1,0 +1,307 @@
+"""The one path of every change to a model: stage, compute, certify, commit.
+
+All work is done on a *draft*, a shallow copy of the estimator with a view of its rows.
+Nothing changes before the commit, so an error needs no undoing. The functions here are
+all that another package may know of an estimator's record.
+"""
+
+from __future__ import annotations
+
+import threading
+import weakref
+from datetime import datetime, timezone
+from numbers import Integral
+from typing import TYPE_CHECKING, Any
+
+from sklearn.base import clone
+from sklearn.utils.validation import check_is_fitted
+
+from .._compat import SETTINGS
+from .._digest import DIGEST_VERSION, RUN_TIME_PARAMETERS, model_digest
+from .._random import seed_from
+from .._rows import Batch, Request, RowStore, check_aligned, kept, open_rows
+from .._state import shallow_copy
+from .._version import __version__
+from ..certificate import certificate_of
+from ._history import History
+from ._protocol import Change, Outcome, Tags
+
+if TYPE_CHECKING:
+    from .._solvers.linear.coordinates import Rescaling
+    from ._estimator import BaseUnlearner
+
+_MAX_REQUEST_ID_LENGTH = 10_000
+
+# Kept apart from the estimators, since a lock cannot be copied or saved.
+_LOCKS: weakref.WeakKeyDictionary[Any, Any] = weakref.WeakKeyDictionary()
+
+
+def lock_of(estimator: BaseUnlearner) -> Any:
+    """Return the lock to hold from the start of a transaction to its commit."""
+    return _LOCKS.get(estimator) or _LOCKS.setdefault(estimator, threading.RLock())
+
+
+def as_fitted(estimator: Any) -> Any:
+    """Return a copy that has the parameters that ``fit`` saw."""
+    draft = shallow_copy(estimator)
+    draft.__dict__.update(draft._fit_params)
+    return draft
+
+
+def tags_of(estimator: BaseUnlearner) -> Tags:
+    return as_fitted(estimator).__unlearning_tags__()
+
+
+def is_step(estimator: Any) -> bool:
+    """Tell whether a pipeline holds an unlearner's raw rows, and makes its changes."""
+    return getattr(estimator, "__dict__", {}).get("_is_step", False)
+
+
+def make_step(estimator: BaseUnlearner) -> None:
+    estimator._is_step = True
+
+
+def noise_stream(estimator: BaseUnlearner) -> tuple[str, int] | None:
+    """Return what two fitted estimators have in common if they share their noise."""
+    return (
+        None if estimator._seed is None else (type(estimator).__name__, estimator._seed)
+    )
+
+
+def check_certified(estimator: BaseUnlearner) -> None:
+    if "_history" not in vars(estimator):
+        message = (
+            "This %(name)s instance is not fitted yet, or is an export, which has no "
+            "rows or certificates. Call 'fit' first, or use the model that it came from."
+        )
+        check_is_fitted(estimator, "_history", msg=message)
+
+
+def snapshot(params: dict[str, Any]) -> dict[str, Any]:
+    """Copy the parameters, which ``set_params`` could change under a request."""
+    return {
+        k: clone(v, safe=False)
+        for k, v in params.items()
+        if k not in RUN_TIME_PARAMETERS
+    }
+
+
+class Transaction:
+    """One release of one estimator. ``draft`` is None until there is one to commit."""
+
+    def __init__(self, estimator: BaseUnlearner, request_id: Any = None) -> None:
+        self.estimator = estimator
+        self.request_id = _check_request_id(request_id)
+        self.draft: Any = None
+        # Taken before the work, whose length hints at the path that ran.
+        self._created = datetime.now(timezone.utc).isoformat(timespec="seconds")
+
+    @classmethod
+    def on(cls, estimator: BaseUnlearner, request_id: Any = None) -> Transaction:
+        """Begin a change that a user asks of a fitted estimator."""
+        check_certified(estimator)
+        if estimator._is_step:
+            raise ValueError(
+                f"This {type(estimator).__name__} is the last step of a skunlearn "
+                "Pipeline, which holds the raw rows. Call this method on the pipeline."
+            )
+        return cls(estimator, request_id)
+
+    @property
+    def rows(self) -> RowStore:
+        return (self.estimator if self.draft is None else self.draft)._rows
+
+    # A fit
+
+    def begin_fit(
+        self, X: Any, y: Any, sample_ids: Any, params: dict[str, Any]
+    ) -> None:
+        """Make a blank draft, and give it the rows."""
+        given = self.estimator.get_params(deep=False)
+        draft = self.draft = shallow_copy(self.estimator)
+        draft.__dict__ = {
+            name: value
+            for name, value in vars(draft).items()
+            if name in given or name in SETTINGS or "_" not in (name[0], name[-1])
+        }
+        tags = draft.__unlearning_tags__()
+        draft._seed = seed_from(given.get("random_state"))
+        draft._fit_params = {} if tags.fits_in_place else snapshot(given)
+        draft._n_releases = 0
+        draft._rows = open_rows(
+            _read(draft, X, y, sample_ids, params, True), tags.keeps
+        )
+        self._given = X, sample_ids, y, *params.values()
+
+    def end_fit(self, outcome: Outcome, n_added: int = 0) -> None:
+        draft = self.draft
+        draft._rows = kept(draft._rows, draft.__unlearning_tags__().keeps)
+        draft._rows.note_index(*self._given)
+        self._certify(outcome, 0, n_added)
+
+    # A change
+
+    def resolve(self, idx: Any, ids: Any, errors: str) -> Request | None:
+        """Check which rows are to leave. Return None if there are none."""
+        if (idx is None) == (ids is None):
+            raise ValueError("Give exactly one of idx (positions) and ids.")
+        if errors not in ("raise", "ignore"):
+            raise ValueError(f"errors must be 'raise' or 'ignore', got {errors!r}.")
+        return self.rows.resolve(idx, ids, skip_unknown=errors == "ignore")
+
+    def read(self, X: Any, y: Any, sample_ids: Any, params: dict[str, Any]) -> Batch:
+        """Check the rows that are to arrive."""
+        return _read(as_fitted(self.estimator), X, y, sample_ids, params, False)
+
+    def change(
+        self,
+        request: Request,
+        batch: Batch | None = None,
+        rescaling: Rescaling | None = None,
+    ) -> bool:
+        """Work a change out. Return False if it needs features that are not rescaled."""
+        draft = self._stage(request, batch)
+        rows = draft._rows
+        change = Change(
+            rows.removed, rows.added, request.by_id, self.request_id, rescaling
+        )
+        outcome = draft.update(rows, change, draft._cache)
+        if outcome is None and rescaling is not None:
+            self.draft = None
+            return False
+        if outcome is None:
+            rows.drop()
+            outcome = draft.learn(rows)
+        self._certify_change(outcome, request)
+        return True
+
+    def relearn(self, request: Request, batch: Batch | None, *table: Any) -> None:
+        """Make a change after which every row has new features: X, y and the rest."""
+        draft = self._stage(request, batch)
+        draft._rows.drop()
+        _fill(draft, *table)
+        self._certify_change(draft.learn(draft._rows), request)
+
+    def refill(self, *table: Any) -> None:
+        """Begin from a copy whose rows are this table, for a step that has no features."""
+        self.estimator = copy = shallow_copy(self.estimator)
+        copy._rows, copy._cache = copy._rows.staged(Request()), None
+        _fill(as_fitted(copy), *table)
+
+    def purge(self) -> None:
+        """Drop the caches, and certify the same release again."""
+        draft = self.draft = as_fitted(self.estimator)
+        is_intact = draft.certificate_.matches(draft)
+        draft._rows, draft._cache = draft._rows.scrubbed(), None
+        draft._purge(draft._rows)
+        if is_intact:  # and not edited by hand
+            self.amend(model_digest=model_digest(draft), digest_version=DIGEST_VERSION)
+        self._give_back_parameters()
+
+    def amend(self, **changes: Any) -> None:
+        """Change fields of the draft's certificate."""
+        self.draft._history = self.draft._history.amended(**changes)
+
+    def commit(self) -> None:
+        """Become the draft. Once begun, this runs to its end even if interrupted."""
+        try:
+            _become(self.estimator, self.draft)
+        except BaseException:
+            _become(self.estimator, self.draft)
+            raise
+
+    def _stage(self, request: Request, batch: Batch | None) -> Any:
+        draft = self.draft = as_fitted(self.estimator)
+        draft._rows = draft._rows.staged(request, batch)
+        draft._n_releases += 1
+        return draft
+
+    def _certify_change(self, outcome: Outcome, request: Request) -> None:
+        rows = self.draft._rows
+        is_unknown = request.by_id and not len(rows.removed)
+        self._certify(
+            outcome, None if is_unknown else len(rows.removed), len(rows.added)
+        )
+        self._give_back_parameters()
+
+    def _give_back_parameters(self) -> None:
+        present = vars(self.estimator)
+        self.draft.__dict__.update({k: present[k] for k in self.draft._fit_params})
+
+    def _certify(self, outcome: Outcome, n_removed: int | None, n_added: int) -> None:
+        if not isinstance(outcome, Outcome):
+            raise TypeError(f"learn must return an Outcome, got {outcome!r:.60}.")
+        draft, (terms, cache, digest) = self.draft, outcome
+        rows = draft._rows
+        seeded = terms.kind != "exact" and (terms.seeded or draft._seed is not None)
+        fields = {
+            "epsilon": float(terms.epsilon),
+            "delta": float(terms.delta),
+            # The seed is saved, and whoever has it can subtract the noise.
+            "covers": "weights" if seeded else terms.covers,
+            "seeded": seeded,
+            "assumptions": (*terms.assumptions, *rows.assumptions),
+            "n_removed": n_removed,
+            "n_added": n_added,
+            "n_removed_total": rows.n_total - rows.n_retained
+            if rows.is_counted
+            else None,
+            "n_retained": rows.n_retained if rows.is_counted else None,
+            "request_id": self.request_id,
+            "model_digest": digest or model_digest(draft.served()),
+            "digest_version": DIGEST_VERSION,
+            "created": self._created,
+            "version": __version__,
+        }
+        certificate = certificate_of(vars(terms) | fields)
+        draft._cache = cache
+        if not draft._n_releases:
+            draft._history = History.of([certificate])
+            return
+        # Whether the core swap pays depends on the classes and columns that the rows
+        # had, so an earlier kind could tell of the deleted ones.
+        weaker = (
+            certificate if terms.kind == "pure" else draft.__unlearning_tags__().weaker
+        )
+        history = draft._history if weaker is None else draft._history.weakened(weaker)
+        draft._history = history.then(certificate)
+
+
+def _read(
+    draft: Any, X: Any, y: Any, sample_ids: Any, params: dict[str, Any], reset: bool
+) -> Batch:
+    params = {name: value for name, value in params.items() if value is not None}
+    check_aligned(X, y, sample_ids=sample_ids, **params)
+    return Batch.of(draft.read_rows(X, y, reset=reset, **params), sample_ids)
+
+
+def _fill(draft: Any, X: Any, y: Any, params: dict[str, Any]) -> None:
+    columns, positions = (
+        _read(draft, X, y, None, params, True).columns,
+        draft._rows.positions(),
+    )
+    for name, values in (columns or {}).items():
+        draft._rows.put(name, positions, values, "input")
+
+
+def _become(live: Any, draft: Any) -> None:
+    """Give an object a draft's state, and its parts theirs. It is safe to run again."""
+    live.__dict__ = state = draft.__dict__
+    if "_history" in state:
+        state["_rows"].commit()
+        for pair in state.get("_parts", ()):
+            _become(*pair)
+        state.pop("_parts", None)
+
+
+def _check_request_id(request_id: Any) -> str | int | None:
+    if request_id is None:
+        return None
+    if isinstance(request_id, Integral) and not isinstance(request_id, bool):
+        return int(request_id)
+    if isinstance(request_id, str) and len(request_id) <= _MAX_REQUEST_ID_LENGTH:
+        return str.__str__(request_id)
+    raise ValueError(
+        f"request_id must be an integer or a string of at most "
+        f"{_MAX_REQUEST_ID_LENGTH:,} characters, got {request_id!r:.60}."
+    )
