@@ -114,7 +114,7 @@ class Case:
 def tiny_data():
     """Sixty rows are too few for most noisy methods, and they say so."""
     with warnings.catch_warnings():
-        warnings.simplefilter("ignore", UserWarning)
+        warnings.filterwarnings("ignore", "There are too few|The noise that certifies")
         yield
 
 

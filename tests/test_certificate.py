@@ -54,7 +54,7 @@ def edited(**changes):
         ("[]", "expected an object"),
         ('{"format": 1}', "missing or unknown"),
         ('{"format": 1, "format": 1}', "twice"),
-        (edited(format=2), "newer.*Upgrade"),
+        (edited(format=99), "newer.*Upgrade"),
         (edited(signed=True), "signed"),
         (edited(epsilon=math.nan), "epsilon"),
         (edited(epsilon=10**400), "epsilon"),

@@ -1,5 +1,6 @@
 """The public contract checks, on every estimator that is shipped."""
 
+import pytest
 from sklearn.decomposition import PCA
 from sklearn.linear_model import LogisticRegression
 from sklearn.preprocessing import MinMaxScaler, StandardScaler
@@ -37,6 +38,9 @@ ESTIMATORS = [
 
 
 @parametrize_with_unlearner_checks(ESTIMATORS)
+@pytest.mark.filterwarnings("ignore::skunlearn.constraints.ConstraintWarning")
+@pytest.mark.filterwarnings("ignore:There are too few rows")
+@pytest.mark.filterwarnings("ignore:The noise that certifies")
 def test_contract(estimator, check):
     check(estimator)
 

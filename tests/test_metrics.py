@@ -124,9 +124,9 @@ def test_a_scorer_gets_routed_groups():
     assert scores == expected_scores()
 
 
-@pytest.mark.filterwarnings("ignore::UserWarning")
 @pytest.mark.parametrize("routing", [False, True])
 @pytest.mark.parametrize("several", [False, True])
+@pytest.mark.filterwarnings("ignore::skunlearn.constraints.ConstraintWarning")
 def test_a_search_without_groups_stops_rather_than_score_nan(several, routing):
     scoring = {"gap": make_gap_scorer(), "accuracy": "accuracy"}
     search = GridSearchCV(

@@ -29,7 +29,9 @@ from skunlearn.constraints import ConstraintWarning
 from skunlearn.metrics import make_gap_scorer
 from skunlearn.model_selection import best_within_gap, privacy_spent, smallest_epsilon
 
-pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
+pytestmark = pytest.mark.filterwarnings(
+    "ignore::skunlearn.constraints.ConstraintWarning", "ignore:There are too few rows"
+)
 
 X, y, groups = unfair(301)
 
@@ -106,6 +108,7 @@ def test_nested_pipelines_count_each_private_step(kind, issued):
         (model(histogram_noise="laplace"), {"cv": 2}),
     ],
 )
+@pytest.mark.filterwarnings("ignore:The groups parameter is ignored")
 def test_fits_of_unknown_noise_add_up_in_full(estimator, options, issued):
     search = GridSearchCV(estimator, {"epsilon": [1, 2]}, **options)
     spent = privacy_spent(search.fit(X, y, groups=np.arange(301) % 7))
@@ -119,6 +122,7 @@ def test_rewinding_is_not_private_for_the_rows_that_it_retains():
     assert privacy_spent(rewinding).epsilon == math.inf
 
 
+@pytest.mark.filterwarnings("ignore:The total does not cover")
 def test_frozen_steps_and_columns_chosen_by_value_are_named():
     frozen = FrozenEstimator(StandardScaler().fit(X))
     columns = make_column_transformer(("passthrough", lambda X: X.std(axis=0) > 0.7))
@@ -136,6 +140,8 @@ def test_what_a_pipelines_requests_spent_counts(last, issued):
     assert privacy_spent(pipeline).epsilon == pytest.approx(composed(issued))
 
 
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.FitFailedWarning")
+@pytest.mark.filterwarnings("ignore:One or more of the test scores")
 def test_a_failed_candidate_is_free_and_a_changed_budget_is_refused(issued):
     search = GridSearchCV(model(), {"constraints": [None, "typo"]}, cv=2).fit(X, y)
     assert privacy_spent(search).epsilon == pytest.approx(composed(issued))
@@ -144,6 +150,7 @@ def test_a_failed_candidate_is_free_and_a_changed_budget_is_refused(issued):
         privacy_spent(search)
 
 
+@pytest.mark.filterwarnings("ignore:The total does not cover")
 def test_what_is_not_private_is_not_passed_over():
     pipeline = Pipeline([("scale", StandardScaler()), ("model", model(random_state=0))])
     with pytest.warns(UserWarning, match="StandardScaler"):

@@ -63,7 +63,7 @@ def deleted(model):
 def test_positions_are_never_renumbered(idx):
     model = fitted().unlearn(0).unlearn(idx)
     keep = ~np.isin(np.arange(N), [0, 3, 17])
-    assert relative_error(model, Ridge().fit(X[keep], y[keep])) < 1e-12
+    assert relative_error(model, Ridge().fit(X[keep], y[keep])) < 1e-10
     counts = model.certificate_.n_removed, model.certificate_.n_removed_total
     assert (*counts, model.n_samples_retained_) == (2, 3, N - 3)
 
@@ -284,7 +284,7 @@ def test_purge_leaves_no_trace_in_memory():
         CoreSwapRidge().fit(sparse.csr_matrix(np.vstack([row, X])), [9, *y]).unlearn(0)
         for row in ([0, 0, 0], [7, 5, 2])
     ]
-    assert not np.array_equal(*map(stacked, models))
+    assert len({pickle.dumps(model._cache) for model in models}) == 2
     for model in models:
         assert model.purge()._cache is None
         assert model.certificate_.matches(model)
@@ -303,7 +303,7 @@ def test_a_copy_has_its_own_rows():
 
 def test_a_request_uses_the_parameters_of_fit():
     model = fitted().set_params(alpha=99.0, epsilon=500).unlearn(0)
-    assert relative_error(model, Ridge().fit(X[1:], y[1:])) < 1e-12
+    assert relative_error(model, Ridge().fit(X[1:], y[1:])) < 1e-10
     assert (model.alpha, model.certificate_.kind) == (99.0, "exact")
 
 

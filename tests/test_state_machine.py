@@ -276,6 +276,9 @@ def live(estimator, tolerance, **options):
 
 
 @pytest.mark.parametrize("name", CASES)
+@pytest.mark.filterwarnings("ignore::skunlearn.constraints.ConstraintWarning")
+@pytest.mark.filterwarnings("ignore:There are too few rows")
+@pytest.mark.filterwarnings("ignore:The noise that certifies")
 def test_random_lives(name):
     live(*CASES[name])
 

@@ -91,7 +91,7 @@ def test_opacus_agrees_on_a_convolutional_network():
         expected_batch_size=16,
     )
     with warnings.catch_warnings():
-        warnings.simplefilter("ignore", UserWarning)
+        warnings.filterwarnings("ignore", "Full backward hook")
         logits = peer(torch.tensor(X))
         nn.functional.cross_entropy(logits, torch.tensor(y), reduction="sum").backward()
     norms = torch.cat([g.flatten(1) for g in optimizer.grad_samples], 1).norm(dim=1)

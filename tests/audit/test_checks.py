@@ -62,7 +62,7 @@ class ZeroesTheCallersRows(RetrainUnlearner):
 
 
 class ExportsItself(CoreSwapMean):
-    def _export(self):
+    def export(self):
         return self
 
 

@@ -83,10 +83,17 @@ def test_a_canary_joins_a_frame_and_its_fit_parameters(library):
     ).exposed
 
 
+class OffInTheLastBit(CoreSwapMean):
+    def _forget(self, request):
+        guarantee = super()._forget(request)
+        self.location_ = np.nextafter(self.location_, np.inf)
+        return guarantee
+
+
 def test_rounding_is_not_taken_for_a_leak():
     def audit(**options):
         return empirical_epsilon(
-            CoreSwapMean(), X, None, range(30), n_runs=40, random_state=0, **options
+            OffInTheLastBit(), X, None, range(30), n_runs=40, random_state=0, **options
         )
 
     assert audit().epsilon == 0

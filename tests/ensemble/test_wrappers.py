@@ -36,6 +36,7 @@ def wrap(request):
 
 
 @pytest.mark.parametrize("estimator", [LogisticRegression(), Ridge()], ids=repr)
+@pytest.mark.filterwarnings("ignore:invalid value encountered in cast")
 def test_sklearn_checks(sklearn_checks, wrap, estimator):
     sklearn_checks(wrap(estimator))
 
@@ -50,6 +51,7 @@ def test_sklearn_checks(sklearn_checks, wrap, estimator):
     ],
     ids=lambda estimator: type(estimator).__name__,
 )
+@pytest.mark.filterwarnings("ignore:This export holds retained training rows")
 def test_unlearning_is_a_refit_to_the_last_bit(wrap, estimator):
     model = wrap(estimator).fit(X, y, sample_ids=IDS).unlearn([0, 1, 50])
     model = pickle.loads(pickle.dumps(model)).unlearn(ids=["customer-7", "customer-30"])

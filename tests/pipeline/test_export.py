@@ -30,7 +30,8 @@ TOKENS = [["red", "tan"][: 1 + row % 2] for row in range(30)]
     ],
     ids=["ragged weights", "ragged rows", "search", "remainder"],
 )
-@pytest.mark.filterwarnings("ignore")
+@pytest.mark.filterwarnings("ignore:Stochastic Optimizer")
+@pytest.mark.filterwarnings("ignore:There are too few rows")
 def test_export_is_not_refused_without_cause(steps, rows):
     model = make_pipeline(*steps).fit(rows, y).unlearn(0)
     exported = model.export()

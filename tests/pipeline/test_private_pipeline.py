@@ -129,7 +129,6 @@ def test_rewinding_keeps_its_checkpoint_only_behind_private_steps(step, is_kept)
 
 
 @pytest.mark.parametrize("routing", [False, True])
-@pytest.mark.filterwarnings("ignore::UserWarning")
 def test_bare_groups_in_a_parallel_search(routing):
     last = classifier(constraints="demographic_parity", privacy_unit="id")
     model = make_pipeline(scaler(privacy_unit="id"), last)
@@ -137,7 +136,8 @@ def test_bare_groups_in_a_parallel_search(routing):
     with sklearn.config_context(enable_metadata_routing=routing):
         search.fit(X, y, sensitive_features=groups, sample_ids=ids)
     assert search.best_estimator_[-1].groups_ == [0, 1]
-    assert not unlearn(search, ids="person-1").protects_retained
+    with pytest.warns(PartialUnlearningWarning, match="choice of parameters"):
+        assert not unlearn(search, ids="person-1").protects_retained
 
 
 def test_a_scaler_private_for_rows_is_refitted_when_an_id_leaves():

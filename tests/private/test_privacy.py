@@ -17,7 +17,9 @@ from skunlearn._solvers.sgd.batches import PoissonSampler
 from skunlearn.audit import empirical_epsilon
 from skunlearn.private._moments import PrivateColumns
 
-pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
+pytestmark = pytest.mark.filterwarnings(
+    "ignore::skunlearn.constraints.ConstraintWarning"
+)
 
 X, y, groups = unfair(400)
 IDS = np.arange(len(y)) // 4
