@@ -23,6 +23,7 @@ from sklearn.preprocessing import (
 )
 
 import skunlearn
+from skunlearn.constraints import ConstraintWarning
 from skunlearn.pipeline import make_pipeline
 
 # Whole numbers over powers of two, which are the same in every version of NumPy.
@@ -115,6 +116,7 @@ def tiny_data():
     """Sixty rows are too few for most noisy methods, and they say so."""
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "There are too few|The noise that certifies")
+        warnings.simplefilter("ignore", ConstraintWarning)
         yield
 
 

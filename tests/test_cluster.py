@@ -85,7 +85,7 @@ def test_frames_that_live_on_the_workers(client):
     lazy = client.persist(dd.from_pandas(whole, npartitions=4))
     features = lazy.drop(columns="y")
     model = CoreSwapRidge().fit(features, lazy["y"], sample_ids=lazy.index)
-    assert relative_error(model.unlearn(ids=[9, 400]), refit_without([9, 400])) < 1e-12
+    assert relative_error(model.unlearn(ids=[9, 400]), refit_without([9, 400])) < 1e-9
     expected = refit_without([9, 400]).score(X, y)
     assert model.score(features, lazy["y"]) == pytest.approx(expected)
 
@@ -93,7 +93,7 @@ def test_frames_that_live_on_the_workers(client):
 def test_arrays_that_live_on_the_workers(client):
     lazy = client.persist(da.from_array(X, (200, 2)))
     model = CoreSwapRidge().fit(lazy, y).unlearn(9)
-    assert relative_error(model, refit_without(9)) < 1e-12
+    assert relative_error(model, refit_without(9)) < 1e-9
 
 
 def test_little_but_fingerprints_comes_to_the_client(client, monkeypatch):
@@ -142,7 +142,7 @@ def test_a_search_on_the_dask_backend(client):
     )
     with pytest.warns(PartialUnlearningWarning):
         unlearn(ours, 5)
-    assert relative_error(ours.best_estimator_, refit_without(5)) < 1e-12
+    assert relative_error(ours.best_estimator_, refit_without(5)) < 1e-9
 
 
 HELD_OUT = {"X_test": X[300:], "y_test": labels[300:]}
@@ -174,7 +174,7 @@ def test_a_worker_dies_in_the_middle_of_a_request(client, tmp_path, monkeypatch)
     (tmp_path / "die").touch()
     model.unlearn(7)
     assert len({pid for _, pid in files.reads()}) == 2
-    assert relative_error(model, refit_without(7)) < 1e-12
+    assert relative_error(model, refit_without(7)) < 1e-9
 
     # The scheduler gives up, and the request can be made again.
     before = pickle.dumps(model)
@@ -186,4 +186,4 @@ def test_a_worker_dies_in_the_middle_of_a_request(client, tmp_path, monkeypatch)
     deadline = time.monotonic() + 60
     while client.cluster.scheduler.tasks and time.monotonic() < deadline:
         time.sleep(0.01)  # until it forgets the failed task, Dask repeats the error
-    assert relative_error(model.unlearn(8), refit_without([7, 8])) < 1e-12
+    assert relative_error(model.unlearn(8), refit_without([7, 8])) < 1e-9

@@ -19,7 +19,9 @@ def public_objects():
 
 def signature(function):
     parameters = inspect.signature(function).parameters.values()
-    return str(inspect.Signature([p.replace(annotation=p.empty) for p in parameters]))
+    text = str(inspect.Signature([p.replace(annotation=p.empty) for p in parameters]))
+    # Pipeline.inverse_transform shows scikit-learn's, and 1.6 has a deprecated alias.
+    return text.replace("X=None, *, Xt=None", "X")
 
 
 def members(cls):

@@ -285,6 +285,9 @@ def test_random_lives(name):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", CASES)
+@pytest.mark.filterwarnings("ignore::skunlearn.constraints.ConstraintWarning")
+@pytest.mark.filterwarnings("ignore:There are too few rows")
+@pytest.mark.filterwarnings("ignore:The noise that certifies")
 def test_many_random_lives(name):
     live(*CASES[name], max_examples=60, stateful_step_count=25)
 
