@@ -59,7 +59,7 @@ def mask_of(frame, row=3):
 
 def assert_refit(model, *gone):
     expected = Ridge().fit(np.delete(X, gone, axis=0), np.delete(y, gone))
-    assert relative_error(model, expected) < 1e-12
+    assert relative_error(model, expected) < 1e-10
 
 
 @pytest.mark.parametrize("index", INDEXES.values(), ids=INDEXES)

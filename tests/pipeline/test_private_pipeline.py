@@ -129,6 +129,7 @@ def test_rewinding_keeps_its_checkpoint_only_behind_private_steps(step, is_kept)
 
 
 @pytest.mark.parametrize("routing", [False, True])
+@pytest.mark.filterwarnings("ignore:There are too few rows")
 def test_bare_groups_in_a_parallel_search(routing):
     last = classifier(constraints="demographic_parity", privacy_unit="id")
     model = make_pipeline(scaler(privacy_unit="id"), last)
