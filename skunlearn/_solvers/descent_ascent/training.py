@@ -1,4 +1,4 @@
-"""The training loop. It sees the rows only through noisy queries."""
+"""The steps of a private run. They see the rows only through noisy queries."""
 
 import math
 from collections.abc import Callable
@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..sgd.optimizers import Adam
+from ..sgd.training import descend
 from .controller import Controller
 from .plan import ERROR_CAP, Plan
 from .queries import PrivateQueries
@@ -76,26 +77,37 @@ def train(
 ) -> Measurement | None:
     """Train `weights` in place, and measure the result if the plan has a census."""
     controller = Controller(system, plan, settings.pace) if len(system) else None
-    optimizer = Adam(settings.learning_rate, _ADAM_DECAYS)
-    clip_norm = settings.clip_norm
+    peak, clip_norm, n_steps = settings.learning_rate, settings.clip_norm, plan.n_steps
     divisor = plan.n_units * plan.sampling_rate * clip_norm
-    for step in range(plan.n_steps):
-        # Falling to zero averages the noise out of the very model that is steered,
-        # where an average of iterates would be a model that nobody measured.
-        falling = (1.0 - step / plan.n_steps) ** _DECAY_POWER
-        schedule = min(falling, (step + 1) / min(_WARM_UP_STEPS, plan.n_steps))
+    step = 0
+
+    def gradient(weights: np.ndarray) -> np.ndarray:
         if controller is None:
-            gradient = queries.plain_step(weights, clip_norm)
-        else:
-            gradient, histogram = queries.constrained_step(
-                step, weights, clip_norm, controller.objective
-            )
-            controller.observe(step, histogram, schedule)
-        optimizer.learning_rate = settings.learning_rate * schedule
-        optimizer.step(weights, gradient / divisor)
-        if (step + 1) * n_reports % plan.n_steps < n_reports:
+            return queries.plain_step(weights, clip_norm) / divisor
+        total, histogram = queries.constrained_step(
+            step, weights, clip_norm, controller.objective
+        )
+        controller.observe(step, histogram, _schedule(step, n_steps))
+        return total / divisor
+
+    def step_done() -> None:
+        nonlocal step
+        step += 1
+        if step * n_reports % n_steps < n_reports:
             report()
+
+    rates = (peak * _schedule(each, n_steps) for each in range(n_steps))
+    adam = Adam(peak, _ADAM_DECAYS)
+    weights[:] = descend(weights, gradient, adam, rates, alpha=0.0, step_done=step_done)
     if "census" not in plan.noise:
         return None
     tracker = None if controller is None else controller.tracker
     return measure(system, plan, tracker, queries.census(weights))
+
+
+def _schedule(step: int, n_steps: int) -> float:
+    """Return a step's learning rate, as a share of the peak."""
+    # Falling to zero averages the noise out of the very model that is steered, where
+    # an average of iterates would be a model that nobody measured.
+    falling = (1.0 - step / n_steps) ** _DECAY_POWER
+    return min(falling, (step + 1) / min(_WARM_UP_STEPS, n_steps))

@@ -1,1 +1,1 @@
-"""Stochastic gradient descent: batches, noise, optimisers and training loops."""
+"""Stochastic gradient descent: batches, noise, optimisers and the training loop."""

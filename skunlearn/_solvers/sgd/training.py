@@ -112,7 +112,8 @@ def descend(
     """Take one step for each learning rate, and return the last iterate.
 
     The penalty is ``alpha / 2 * |w|^2``. Every iterate, `start` included, is projected
-    into the ball of `radius`.
+    into the ball of `radius`. Only the iterates are checked, so with noisy gradients an
+    error tells nothing more of the rows than the noisy sums do.
     """
     weights = start.copy()
     is_bounded = np.isfinite(radius)
@@ -121,7 +122,8 @@ def descend(
             project(weights, radius)
         for step, learning_rate in enumerate(learning_rates, start=1):
             slope = gradient(weights)
-            slope += alpha * weights
+            if alpha:
+                slope += alpha * weights
             optimizer.learning_rate = learning_rate
             optimizer.step(weights, slope)
             if is_bounded:
@@ -137,5 +139,5 @@ def _check_sane(weights: np.ndarray) -> None:
     if not np.abs(weights).max() < _DIVERGED:
         raise ValueError(
             "Training diverged: the weights are no longer of a sane size. Scale the "
-            "features, or lower the learning rate."
+            "features, or lower the learning rate or the clipping norm."
         )
