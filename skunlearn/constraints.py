@@ -9,10 +9,10 @@ Constraints hold no data, and can be shared between estimators.
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from numbers import Real
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -41,40 +41,17 @@ class ConstraintWarning(UserWarning):
     """
 
 
-class _Term(NamedTuple):
-    """A weighted rate, in codes. A cell is ``group * n_classes + label``."""
-
-    weight: float
-    cells: tuple[int, ...]
-    prediction: int
-
-
-class _Statistic(NamedTuple):
-    """A sum of terms, and the one group that it concerns, if there is one."""
-
-    terms: list[_Term]
-    group: int | None = None
-
-
 @dataclass(frozen=True)
 class _Constraint:
-    """Expands into rows of statistics. A gap bounds each row's spread."""
+    """A bound on rates, or on gaps between them, and so between 0 and 1."""
 
     bound: float | None = None
     name = ""
-    _is_gap = False
 
     def __post_init__(self) -> None:
         bound = self.bound
         if bound is not None and not (isinstance(bound, Real) and 0 <= bound <= 1):
             raise ValueError(f"bound must be in [0, 1] or None, got {bound!r}.")
-
-    def _expand(self, groups: list, classes: list) -> Iterator[list[_Statistic]]:
-        raise NotImplementedError
-
-    def _absent_groups(self, groups: list) -> list:
-        """Return the groups that it names, and that are not among these."""
-        return []
 
 
 @dataclass(frozen=True)
@@ -95,12 +72,6 @@ class DemographicParity(_Constraint):
     """
 
     name = "demographic_parity"
-    _is_gap = True
-
-    def _expand(self, groups: list, classes: list) -> Iterator[list[_Statistic]]:
-        labels = range(len(classes))
-        for prediction in _positives(None, classes):
-            yield _each_group(groups, classes, labels, prediction)
 
 
 @dataclass(frozen=True)
@@ -121,12 +92,6 @@ class EqualizedOdds(_Constraint):
     """
 
     name = "equalized_odds"
-    _is_gap = True
-
-    def _expand(self, groups: list, classes: list) -> Iterator[list[_Statistic]]:
-        for label in range(len(classes)):
-            for prediction in _positives(None, classes):
-                yield _each_group(groups, classes, [label], prediction)
 
 
 @dataclass(frozen=True)
@@ -148,30 +113,12 @@ class EqualOpportunity(_Constraint):
 
     pos_label: Any = None
     name = "equal_opportunity"
-    _is_gap = True
-
-    def _expand(self, groups: list, classes: list) -> Iterator[list[_Statistic]]:
-        for label in _positives(self.pos_label, classes):
-            yield _each_group(groups, classes, [label], label)
 
 
 @dataclass(frozen=True)
 class _ErrorRate(_Constraint):
     pos_label: Any = None
     per_group: bool = False
-
-    def _errors(self, positive: int, others: list[int]) -> tuple[list[int], list[int]]:
-        """Return the true labels and the predictions that make up this error."""
-        raise NotImplementedError
-
-    def _expand(self, groups: list, classes: list) -> Iterator[list[_Statistic]]:
-        everyone = range(len(groups))
-        for positive in _positives(self.pos_label, classes):
-            others = [code for code in range(len(classes)) if code != positive]
-            labels, predictions = self._errors(positive, others)
-            for group in everyone if self.per_group else [None]:
-                cells = _cells(everyone if group is None else [group], labels, classes)
-                yield [_Statistic([_Term(1.0, cells, p) for p in predictions], group)]
 
 
 @dataclass(frozen=True)
@@ -195,9 +142,6 @@ class FalseNegativeRate(_ErrorRate):
 
     name = "false_negative_rate"
 
-    def _errors(self, positive: int, others: list[int]) -> tuple[list[int], list[int]]:
-        return [positive], others
-
 
 @dataclass(frozen=True)
 class FalsePositiveRate(_ErrorRate):
@@ -219,9 +163,6 @@ class FalsePositiveRate(_ErrorRate):
     """
 
     name = "false_positive_rate"
-
-    def _errors(self, positive: int, others: list[int]) -> tuple[list[int], list[int]]:
-        return others, [positive]
 
 
 @dataclass(frozen=True)
@@ -263,23 +204,6 @@ class Rate:
         if any(np.isscalar(cell) or len(cell) != 2 for cell in self.cells or ()):
             raise ValueError(f"cells must be (group, label) pairs, got {self.cells!r}.")
 
-    def _named_groups(self) -> list:
-        return [*(self.groups or ()), *(group for group, _ in self.cells or ())]
-
-    def _term(self, weight: float, groups: list, classes: list) -> _Term:
-        pairs = self.cells or [
-            (group, label)
-            for group in self.groups or groups
-            for label in self.labels or classes
-        ]
-        place = {group: code for code, group in enumerate(groups)}
-        cells = {
-            place[group] * len(classes) + _code(label, classes)
-            for group, label in pairs
-            if group in place
-        }
-        return _Term(weight, tuple(sorted(cells)), _code(self.prediction, classes))
-
 
 @dataclass(frozen=True)
 class RateConstraint:
@@ -310,7 +234,6 @@ class RateConstraint:
     terms: Sequence[tuple[float, Rate]]
     bound: float | None = None
     name: str = "rate_constraint"
-    _is_gap = False
 
     def __post_init__(self) -> None:
         terms = self.terms
@@ -323,44 +246,6 @@ class RateConstraint:
             raise ValueError(f"bound must be finite or None, got {self.bound!r}.")
         object.__setattr__(self, "terms", tuple((float(w), r) for w, r in terms))
 
-    def _expand(self, groups: list, classes: list) -> Iterator[list[_Statistic]]:
-        terms = [rate._term(weight, groups, classes) for weight, rate in self.terms]
-        if all(term.cells for term in terms):
-            yield [_Statistic(terms)]
-
-    def _absent_groups(self, groups: list) -> list:
-        named = (group for _, rate in self.terms for group in rate._named_groups())
-        return [group for group in dict.fromkeys(named) if group not in groups]
-
-
-_BY_NAME = {
-    kind.name: kind
-    for kind in (
-        DemographicParity,
-        EqualizedOdds,
-        EqualOpportunity,
-        FalseNegativeRate,
-        FalsePositiveRate,
-    )
-}
-
-
-def _resolve(constraints: Any) -> list[Any]:
-    """Turn None, a name, an object or a list of them into a list of objects."""
-    if constraints is None:
-        return []
-    resolved = []
-    for item in constraints if isinstance(constraints, list | tuple) else [constraints]:
-        if isinstance(item, str) and item in _BY_NAME:
-            item = _BY_NAME[item]()
-        if not isinstance(item, _Constraint | RateConstraint):
-            raise ValueError(
-                f"A constraint must be one of {sorted(_BY_NAME)}, or an object from "
-                f"skunlearn.constraints. Got {item!r}."
-            )
-        resolved.append(item)
-    return resolved
-
 
 def _is_finite(value: Any) -> bool:
     return isinstance(value, Real) and math.isfinite(value)
@@ -370,30 +255,3 @@ def _is_term(term: Any) -> bool:
     if not isinstance(term, Sequence) or len(term) != 2:
         return False
     return _is_finite(term[0]) and term[0] != 0 and isinstance(term[1], Rate)
-
-
-def _code(label: Any, classes: list) -> int:
-    if label not in classes:
-        raise ValueError(f"The label {label!r} is not among the classes {classes}.")
-    return classes.index(label)
-
-
-def _positives(pos_label: Any, classes: list) -> Sequence[int]:
-    if pos_label is not None:
-        return [_code(pos_label, classes)]
-    return [1] if len(classes) == 2 else range(len(classes))
-
-
-def _cells(
-    groups: Sequence[int], labels: Sequence[int], classes: list
-) -> tuple[int, ...]:
-    return tuple(group * len(classes) + label for group in groups for label in labels)
-
-
-def _each_group(
-    groups: list, classes: list, labels: Sequence[int], prediction: int
-) -> list[_Statistic]:
-    return [
-        _Statistic([_Term(1.0, _cells([group], labels, classes), prediction)], group)
-        for group in range(len(groups))
-    ]

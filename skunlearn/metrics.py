@@ -16,13 +16,17 @@ from sklearn.utils.validation import check_consistent_length, column_or_1d
 from ._compat import SCORING_MODULES
 from ._rows import check_aligned
 from ._rows._request import first_few
+from ._solvers.descent_ascent.statistics import (
+    absent_groups,
+    is_gap,
+    resolve_constraints,
+)
 from ._solvers.descent_ascent.system import RateSystem
 from .constraints import (
     ConstraintWarning,
     EqualOpportunity,
     FalseNegativeRate,
     FalsePositiveRate,
-    _resolve,
 )
 from .private._groups import encode_groups
 
@@ -103,7 +107,7 @@ def constraint_value(
             ConstraintWarning,
             stacklevel=2,
         )
-    measure = np.ptp if constraint._is_gap else np.max
+    measure = np.ptp if is_gap(constraint) else np.max
     return float(max((measure(values[row]) for row in rows), default=0.0))
 
 
@@ -293,15 +297,15 @@ class _GapScorer:
 
 
 def _one(constraint: Any) -> Any:
-    resolved = _resolve(constraint)
+    resolved = resolve_constraints(constraint)
     if len(resolved) != 1:
         raise ValueError(f"Give one constraint, got {constraint!r}.")
     return resolved[0]
 
 
 def _needs_groups(constraint: Any) -> bool:
-    per_group = constraint._is_gap or getattr(constraint, "per_group", False)
-    return per_group or bool(constraint._absent_groups([]))
+    per_group = is_gap(constraint) or getattr(constraint, "per_group", False)
+    return per_group or bool(absent_groups(constraint, []))
 
 
 def _encode_labels(

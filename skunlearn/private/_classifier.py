@@ -15,13 +15,13 @@ from .._rows import Request, Rows, Tally, narrow
 from .._rows._third_argument import warn_of_weights
 from .._solvers.descent_ascent.plan import Plan, make_plan
 from .._solvers.descent_ascent.queries import PrivateQueries
+from .._solvers.descent_ascent.statistics import CONSTRAINT_TYPES, resolve_constraints
 from .._solvers.descent_ascent.system import RateSystem
 from .._solvers.descent_ascent.training import choose_settings, train
 from .._solvers.sgd.training import MOST_STEPS
 from ..accounting import NoiseRecord, epsilon_spent
 from ..accounting._delta import warn_of_large_delta
 from ..base import BaseUnlearner, Guarantee, Self
-from ..constraints import RateConstraint, _Constraint, _resolve
 from . import _findings
 from ._common import (
     AUTO,
@@ -173,7 +173,7 @@ class RateConstrainedDPClassifier(
         **NETWORK_CONSTRAINTS,
         "epsilon": [EPSILON],
         "delta": [Interval(Real, 0, 1, closed="neither")],
-        "constraints": [str, list, tuple, _Constraint, RateConstraint, None],
+        "constraints": [str, list, tuple, *CONSTRAINT_TYPES, None],
         "bound": [Interval(Real, 0, 1, closed="both")],
         "histogram_noise": [StrOptions({"gaussian", "laplace"})],
         "classes": ["array-like", None],
@@ -313,7 +313,8 @@ class RateConstrainedDPClassifier(
     def _train(
         self, task: str, X: Any, labels: np.ndarray, groups: np.ndarray, owners: Any
     ) -> Plan:
-        constraints, classes = _resolve(self.constraints), self.classes_.tolist()
+        constraints = resolve_constraints(self.constraints)
+        classes = self.classes_.tolist()
         system = RateSystem(constraints, self.bound, self.groups_, classes)
         _findings.warn_of_idle(constraints, self.groups_, self._has_groups)
         n_units = len(labels) if owners is None else int(owners.max()) + 1
@@ -366,7 +367,7 @@ class RateConstrainedDPClassifier(
             batch_size=batch_size,
             n_steps=_given(self.max_steps),
             histogram_noise=histogram_noise,
-            is_constrained=bool(_resolve(self.constraints)),
+            is_constrained=bool(resolve_constraints(self.constraints)),
             needs_row_norm=None in self._rate_and_norm(),
         )
 

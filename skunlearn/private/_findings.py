@@ -7,6 +7,7 @@ import numpy as np
 
 from .._rows._request import first_few
 from .._solvers.descent_ascent.report import Measurement
+from .._solvers.descent_ascent.statistics import absent_groups, is_gap
 from .._solvers.descent_ascent.system import RateSystem
 from ..constraints import ConstraintWarning
 
@@ -22,14 +23,14 @@ _VAGUE_SHARE_OF_BOUND = 0.25
 def warn_of_idle(constraints: list, groups: list, has_groups: bool) -> None:
     """Warn of the constraints that have nothing to act on."""
     for constraint in constraints:
-        if constraint._is_gap and len(groups) == 1:
+        if is_gap(constraint) and len(groups) == 1:
             cause = "there is only" if has_groups else "no sensitive_features means"
             _warn(
                 f"The constraint {constraint.name!r} is idle: {cause} one group. Pass "
                 "sensitive_features with two or more groups to fit, or set "
                 "constraints=None."
             )
-        elif absent := constraint._absent_groups(groups):
+        elif absent := absent_groups(constraint, groups):
             _warn(
                 f"The constraint {constraint.name!r} names groups that are not in "
                 f"sensitive_features: {first_few(absent)}. It is idle if one of its "

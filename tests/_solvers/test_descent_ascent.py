@@ -4,8 +4,8 @@ from numpy.testing import assert_allclose
 from scipy.optimize import minimize
 
 from skunlearn._solvers.descent_ascent.controller import outside_band
+from skunlearn._solvers.descent_ascent.statistics import resolve_constraints
 from skunlearn._solvers.descent_ascent.system import RateSystem
-from skunlearn.constraints import _resolve
 
 
 @pytest.mark.parametrize("n_groups", [2, 5])
@@ -48,4 +48,7 @@ def test_values_within_a_band_or_without_pull_cost_nothing():
     ],
 )
 def test_the_histogram_is_no_finer_than_the_constraints_need(constraints, n_bins):
-    assert RateSystem(_resolve(constraints), 0.1, list("abc"), [0, 1]).n_bins == n_bins
+    assert (
+        RateSystem(resolve_constraints(constraints), 0.1, list("abc"), [0, 1]).n_bins
+        == n_bins
+    )

@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from .statistics import expand, is_gap
+
 _MOST_DENSE_ENTRIES = 20_000
 # A histogram has an entry for each group, true label and predicted label.
 _MOST_ENTRIES = 30_000_000
@@ -42,8 +44,8 @@ class RateSystem:
         gaps, caps = [], []
         for owner, constraint in enumerate(constraints):
             limit = bound if constraint.bound is None else constraint.bound
-            for row in constraint._expand(groups, classes):
-                if not constraint._is_gap:
+            for row in expand(constraint, groups, classes):
+                if not is_gap(constraint):
                     caps += [(statistic, limit, owner) for statistic in row]
                 elif len(row) > 1:
                     gaps += [(statistic, limit, owner) for statistic in row]
