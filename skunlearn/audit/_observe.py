@@ -9,8 +9,6 @@ from scipy import sparse
 from sklearn.base import is_classifier
 from sklearn.pipeline import Pipeline
 
-from .._models.mixins import NetworkMixin
-
 # A model may show its weights in several of these forms, so only the first counts.
 _WEIGHT_NAMES = (("coef_", "intercept_"), ("coefs_", "intercepts_"), ("location_",))
 
@@ -25,8 +23,8 @@ def certificate_of(model: Any) -> Any:
 
 def weights_of(model: Any) -> np.ndarray | None:
     """Return a model's weights as one vector, or None where it has none."""
-    if isinstance(model, NetworkMixin) and model.module is not None:
-        return vars(model).get("weights_")
+    if hasattr(model, "to_module") and hasattr(model, "weights_"):
+        return model.weights_
     for names in _WEIGHT_NAMES:
         if not hasattr(model, names[0]):
             continue

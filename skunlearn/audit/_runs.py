@@ -29,7 +29,6 @@ from .._compat import (
 )
 from .._random import RANDOM_STATE_CONSTRAINT, seed_from
 from .._rows._request import parse_positions
-from ..base import BaseUnlearner
 from ..pipeline import unlearn
 
 _MOST_JOBS = 4096  # joblib starts every worker that it is asked for
@@ -72,9 +71,8 @@ class Experiment:
                 f"{deleted.size} of {everyone.size}."
             )
         params = dict(params or {})
-        is_ours = isinstance(unlearner, BaseUnlearner)
-        takes_ids = is_ours or has_fit_parameter(unlearner, "sample_ids")
-        if takes_ids and not any(key.endswith("sample_ids") for key in params):
+        has_ids = any(key.endswith("sample_ids") for key in params)
+        if _takes_ids(unlearner) and not has_ids:
             # The retrain then knows each row by its old position, as shards require.
             params[f"{prefix}sample_ids"] = everyone
         return cls(estimator, X, y, deleted, np.delete(everyone, deleted), params)
@@ -200,6 +198,15 @@ def row_keys(X: Any) -> np.ndarray:
     except (TypeError, ValueError):
         rows = np.asarray(X, dtype=object).tolist()
         return np.array([hash(repr(row)) for row in rows])
+
+
+def _takes_ids(model: Any) -> bool:
+    """Tell whether ``fit`` takes ``sample_ids``, by name or among its ``**params``."""
+    if has_fit_parameter(model, "sample_ids"):
+        return True
+    ids = inspect.signature(model.unlearn).parameters.get("ids")
+    kinds = [each.kind for each in inspect.signature(model.fit).parameters.values()]
+    return ids is not None and ids.kind is ids.KEYWORD_ONLY and ids.VAR_KEYWORD in kinds
 
 
 def _find_unlearner(model: Any) -> tuple[Any, str]:
