@@ -9,8 +9,8 @@ import skunlearn
 
 LAYERS = [
     {"exceptions", "_compat", "_random", "_state", "_version"},
-    {"_nested"},
-    {"mechanisms", "accounting", "constraints", "_rows", "_digest", "_saving"},
+    {"_nested", "accounting"},
+    {"mechanisms", "constraints", "_rows", "_digest", "_saving"},
     {"certificate", "theory", "_models", "_refit"},
     {"_solvers"},
     {"base"},

@@ -5,7 +5,7 @@ or a budget into records, and never see a row. Two data sets are neighbours when
 one is the other with one unit (a row, or all rows of one id) added.
 """
 
-from skunlearn.accounting._budget import calibrate_noise, delta_spent, epsilon_spent
-from skunlearn.accounting._record import NoiseRecord
+from ._budget import calibrate_noise, delta_spent, epsilon_spent
+from ._record import NoiseRecord
 
 __all__ = ["NoiseRecord", "calibrate_noise", "delta_spent", "epsilon_spent"]

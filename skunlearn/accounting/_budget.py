@@ -9,10 +9,11 @@ from numbers import Integral
 
 import numpy as np
 
-from skunlearn.accounting._closed_form import ClosedFormLoss
-from skunlearn.accounting._loss_distribution import TotalLoss
-from skunlearn.accounting._pairs import DominatingPair
-from skunlearn.accounting._record import MOST_COUNT, NoiseRecord
+from ._closed_form import ClosedFormLoss
+from ._delta import check_delta
+from ._loss_distribution import TotalLoss
+from ._pairs import DominatingPair
+from ._record import MOST_COUNT, NoiseRecord
 
 # Calibration spends this share of the budget. The margin lets an accountant with a
 # coarser grid confirm the claim too.
@@ -64,7 +65,7 @@ def epsilon_spent(
     >>> round(epsilon_spent(noise, 1e-5, group_size=10), 1)
     14.5
     """
-    _check_delta(delta)
+    check_delta(delta, may_be_zero=True)
     records = _merge(noise, group_size)
     if any(record.multiplier == 0 for record in records):
         return math.inf
@@ -149,7 +150,7 @@ def calibrate_noise(
     noise = tuple(noise)
     if not epsilon > 0:
         raise ValueError(f"epsilon must be positive, got {epsilon!r}.")
-    _check_delta(delta)
+    check_delta(delta, may_be_zero=True)
     records = _merge(noise, 1)
     if epsilon == math.inf:
         return _scaled(noise, 0.0)
@@ -208,11 +209,6 @@ def _first_guess(records: Iterable[NoiseRecord], epsilon: float, delta: float) -
 
 def _scaled(noise: Iterable[NoiseRecord], factor: float) -> tuple[NoiseRecord, ...]:
     return tuple(replace(r, multiplier=r.multiplier * factor) for r in noise)
-
-
-def _check_delta(delta: float) -> None:
-    if not 0 <= delta < 1:
-        raise ValueError(f"delta must be in [0, 1), got {delta!r}.")
 
 
 def _merge(noise: Iterable[NoiseRecord], group_size: int) -> tuple[NoiseRecord, ...]:

@@ -8,7 +8,7 @@ shift the sum by so many sensitivities.
 import math
 from collections.abc import Sequence
 
-from skunlearn.accounting._record import NoiseRecord
+from ._record import NoiseRecord
 
 
 class ClosedFormLoss:

@@ -1,4 +1,4 @@
-"""The warning for a delta that is too large for the number of people."""
+"""Checks of delta: its range, and its size for the number of people."""
 
 import math
 import warnings
@@ -7,6 +7,13 @@ import warnings
 # the default, or below it, the promise is allowed that much slack.
 _DEFAULT_DELTA = 1e-5
 _SLACK = 10
+
+
+def check_delta(delta: float, *, may_be_zero: bool) -> None:
+    """Refuse a delta that is no probability below 1."""
+    if not (0 < delta < 1 or (may_be_zero and delta == 0)):
+        allowed = "in [0, 1)" if may_be_zero else "strictly between 0 and 1"
+        raise ValueError(f"delta must be {allowed}, got {delta!r}.")
 
 
 def warn_of_large_delta(epsilon: float, delta: float, n_units: int, unit: str) -> None:

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from skunlearn.accounting._pairs import Array, DominatingPair
+from ._pairs import Array, DominatingPair
 
 _POINTS_PER_DEVIATION = 16  # rounding then adds under 0.1% to the loss's variance
 _MAX_STEP_POINTS = 2**14

@@ -9,7 +9,7 @@ import math
 
 import numpy as np
 
-from skunlearn.accounting._record import NoiseRecord
+from ._record import NoiseRecord
 
 Array = np.ndarray
 

@@ -9,6 +9,8 @@ from functools import lru_cache
 import numpy as np
 from scipy.special import erfcx
 
+from ..accounting._delta import check_delta
+
 # Relative allowances for rounding, both applied on the side of more noise.
 _ERFCX_ERROR = 1e-14
 _MARGIN = 1 + 1e-12
@@ -48,7 +50,7 @@ def gaussian_multiplier(epsilon: float, delta: float) -> float:
     """
     if not epsilon > 0:
         raise ValueError(f"epsilon must be positive; got {epsilon!r}.")
-    _check_delta(delta)
+    check_delta(delta, may_be_zero=False)
     if math.isinf(epsilon):
         return 0.0
 
@@ -89,7 +91,7 @@ def gaussian_epsilon(multiplier: float, delta: float) -> float:
     """
     if not multiplier >= 0:
         raise ValueError(f"multiplier must not be negative; got {multiplier!r}.")
-    _check_delta(delta)
+    check_delta(delta, may_be_zero=False)
     if multiplier == 0:
         return math.inf
 
@@ -108,11 +110,6 @@ def radial_laplace(
     """
     direction = rng.standard_normal(shape)
     return direction * (rng.standard_gamma(direction.size) / np.linalg.norm(direction))
-
-
-def _check_delta(delta: float) -> None:
-    if not 0 < delta < 1:
-        raise ValueError(f"delta must be strictly between 0 and 1; got {delta!r}.")
 
 
 def _meets(delta: float, a: float, b: float) -> bool:
