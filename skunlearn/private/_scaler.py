@@ -18,6 +18,7 @@ from .._random import RANDOM_STATE_CONSTRAINT
 from .._rows import Request, Tally
 from .._rows._request import first_few
 from .._rows._third_argument import warn_of_weights
+from .._solvers.private_moments import N_RELEASES, PrivateColumns
 from .._state import on_one_state
 from ..accounting import NoiseRecord, calibrate_noise
 from ..accounting._delta import warn_of_large_delta
@@ -29,7 +30,6 @@ from ._common import (
     quiet_validation,
     unchanged_guarantee,
 )
-from ._moments import N_RELEASES, PrivateColumns
 
 _FLOATS = [np.float64, np.float32]
 _LARGEST_BOUND = 1e150  # its square, a variance, must be finite

@@ -11,9 +11,9 @@ import numpy as np
 from .._compat import StrOptions
 from .._models.protocol import Model
 from .._rows import Request
+from .._solvers.private_moments import N_HISTOGRAMS, private_center_and_scale
 from .._solvers.sgd.batches import Batch, PoissonSampler
 from .._solvers.sgd.bounds import Dynamics
-from .._solvers.sgd.target_scale import N_HISTOGRAMS, private_center_and_scale
 from .._solvers.sgd.training import Gradient
 from ..accounting import NoiseRecord, calibrate_noise
 from ..accounting._delta import warn_of_large_delta

@@ -12,10 +12,10 @@ from sklearn.pipeline import make_pipeline
 
 from skunlearn import PrivateScaler, RateConstrainedDPClassifier
 from skunlearn._solvers.descent_ascent import queries
+from skunlearn._solvers.private_moments import PrivateColumns
 from skunlearn._solvers.sgd import noise
 from skunlearn._solvers.sgd.batches import PoissonSampler
 from skunlearn.audit import empirical_epsilon
-from skunlearn.private._moments import PrivateColumns
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 

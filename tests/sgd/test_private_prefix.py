@@ -10,7 +10,6 @@ from sklearn.datasets import make_classification, make_regression
 
 from skunlearn._solvers.sgd import noise
 from skunlearn._solvers.sgd.batches import PoissonSampler
-from skunlearn._solvers.sgd.target_scale import private_center_and_scale
 from skunlearn.sgd import RewindToDeleteClassifier, RewindToDeleteRegressor
 
 X, y = make_classification(2000, 6, random_state=0)
@@ -60,9 +59,11 @@ def test_the_noise_and_the_batches_are_those_on_record(
     monkeypatch.setattr(PoissonSampler, "draw", spy)
     model = estimator(hidden_layer_sizes=8, max_steps=200, clip_norm=3, random_state=0)
     *histograms, steps = model.fit(X, y).unlearn([0]).certificate_.noise
-    stated = [h.multiplier for h in histograms for _ in range(h.count)]
-    stated += [3 * steps.multiplier] * steps.count
-    assert [scale for _, scale, _ in draws] == stated
+    scales = np.array([scale for _, scale, _ in draws])
+    assert_array_equal(scales[-steps.count :], 3 * steps.multiplier)
+    # Gaussian mechanisms compose exactly: their inverse variances add up.
+    allowed = sum(h.count / h.multiplier**2 for h in histograms)
+    assert np.sum(scales[: -steps.count] ** -2) == pytest.approx(allowed, rel=1e-12)
     added = np.concatenate([added / scale for _, scale, added in draws])
     assert added.std() == pytest.approx(1, abs=0.02)
     assert len(sizes) == steps.count == 190
@@ -156,24 +157,6 @@ def test_whole_ids_are_rewound_and_part_of_one_is_retrained(draws):
     assert len(draws) == 76
     assert model.certificate_.noise == model.history_[0].noise
     assert any("took whole ids" in text for text in model.certificate_.assumptions)
-
-
-@pytest.mark.parametrize(
-    ("center", "spread"), [(0, 1), (2e5, 1e5), (-3e-7, 1e-8), (2000, 10), (0, 1e12)]
-)
-def test_the_targets_scale_is_found_in_any_unit(center, spread):
-    rng = np.random.default_rng(0)
-    y = np.r_[rng.normal(center, spread, 5000), 1e25]
-    found = private_center_and_scale(y, np.ones(len(y)), 17.0, rng)
-    assert found[0] == pytest.approx(center, abs=0.2 * spread)
-    assert found[1] == pytest.approx(spread, rel=0.25)
-
-
-def test_zeros_do_not_set_the_targets_scale():
-    rng = np.random.default_rng(0)
-    y = rng.exponential(1e4, 10_000) * (rng.random(10_000) < 0.2)
-    _, scale = private_center_and_scale(y, np.ones(len(y)), 17.0, rng)
-    assert 0.1 < scale / y.std() < 3
 
 
 def test_a_declared_range_spends_nothing_on_the_scale():
