@@ -35,7 +35,6 @@ except ImportError:  # scikit-learn before 1.9
 
 __all__ = [
     "CALLBACKS",
-    "SCORING_MODULES",
     "SETTINGS",
     "ZERO_WEIGHTS_ALLOWED",
     "CallbackSupportMixin",
@@ -57,9 +56,6 @@ __all__ = [
     "progress",
     "validate_params",
 ]
-
-# Where a search calls its scorers, and then refuses a result that is not a number.
-SCORING_MODULES = ("sklearn.metrics._scorer", "sklearn.model_selection._validation")
 
 # Private attributes in which scikit-learn keeps an estimator's set-up, not its fit.
 CALLBACKS = frozenset({"_parent_callback_ctx", "_skl_callbacks"})

@@ -4,7 +4,6 @@ They measure just what :mod:`skunlearn.constraints` bounds, and for two classes 
 agree with fairlearn's functions of the same names. Nothing here is private.
 """
 
-import sys
 import warnings
 from typing import Any
 
@@ -13,7 +12,6 @@ from sklearn.utils.metadata_routing import MetadataRequest
 from sklearn.utils.multiclass import unique_labels
 from sklearn.utils.validation import check_consistent_length, column_or_1d
 
-from ._compat import SCORING_MODULES
 from ._rows import check_aligned
 from ._rows._request import first_few
 from ._solvers.descent_ascent.statistics import (
@@ -225,8 +223,8 @@ def make_gap_scorer(
 ) -> Any:
     """Make a scorer that returns minus a constraint's value, so that more is better.
 
-    If it cannot get the groups, a search stops with an error, whatever its
-    ``error_score``.
+    If it cannot get the groups, it raises an error. As with any scorer, a search then
+    warns and records its ``error_score``, unless that is ``"raise"``.
 
     Parameters
     ----------
@@ -260,25 +258,16 @@ class _GapScorer:
     def __repr__(self) -> str:
         return f"make_gap_scorer({self.constraint!r}, column={self.column!r})"
 
-    def __call__(
-        self, estimator: Any, X: Any, y_true: Any, sensitive_features: Any = None
-    ) -> Any:
-        try:
-            return self._score(estimator, X, y_true, sensitive_features)
-        except ValueError as error:
-            # A search turns an exception into a NaN score and goes on. It does stop,
-            # and shows the object, when a score is not a number.
-            if sys._getframe(1).f_globals.get("__name__") in SCORING_MODULES:
-                return error
-            raise
-
     def get_metadata_routing(self) -> MetadataRequest:
         request = MetadataRequest(owner="make_gap_scorer")
         if self.column is None:
             request.score.add_request(param="sensitive_features", alias=True)
         return request
 
-    def _score(self, estimator: Any, X: Any, y_true: Any, groups: Any) -> float:
+    def __call__(
+        self, estimator: Any, X: Any, y_true: Any, sensitive_features: Any = None
+    ) -> float:
+        groups = sensitive_features
         if self.column is not None:
             groups = _take_columns(X, self.column)
         elif groups is None and _needs_groups(self.constraint):

@@ -127,13 +127,14 @@ def test_a_scorer_gets_routed_groups():
 @pytest.mark.filterwarnings("ignore::UserWarning")
 @pytest.mark.parametrize("routing", [False, True])
 @pytest.mark.parametrize("several", [False, True])
-def test_a_search_without_groups_stops_rather_than_score_nan(several, routing):
+def test_a_search_without_groups_names_the_cause(several, routing):
     scoring = {"gap": make_gap_scorer(), "accuracy": "accuracy"}
     search = GridSearchCV(
         RateConstrainedDPClassifier(max_steps=1),
         {"epsilon": [1]},
         scoring=scoring if several else scoring["gap"],
         refit=False,
+        error_score="raise",
     )
     params = {} if routing else {"sensitive_features": groups}
     with (
