@@ -49,9 +49,6 @@ __all__ = [
     "validate_params",
 ]
 
-# Where a search calls its scorers, and then refuses a result that is not a number.
-SCORING_MODULES = ("sklearn.metrics._scorer", "sklearn.model_selection._validation")
-
 # Private attributes in which scikit-learn keeps an estimator's set-up, not its fit.
 CALLBACKS = frozenset({"_parent_callback_ctx", "_skl_callbacks"})
 SETTINGS = CALLBACKS | {"_metadata_request", "_sklearn_output_config"}

@@ -16,6 +16,7 @@ from .._rows import RowStore
 from .._rows._third_argument import warn_of_weights
 from .._solvers.descent_ascent.plan import Plan, make_plan
 from .._solvers.descent_ascent.queries import PrivateQueries
+from .._solvers.descent_ascent.statistics import CONSTRAINT_TYPES, resolve_constraints
 from .._solvers.descent_ascent.system import RateSystem
 from .._solvers.descent_ascent.training import choose_settings, train
 from .._solvers.sgd.training import MOST_STEPS
@@ -24,7 +25,6 @@ from ..accounting._delta import warn_of_large_delta
 from ..base import Change, Guarantee, Outcome
 from ..base._estimator import Self
 from ..base._protocol import Tags
-from ..constraints import RateConstraint, _Constraint, _resolve
 from . import _findings
 from ._common import (
     EPSILON,
@@ -177,7 +177,7 @@ class RateConstrainedDPClassifier(
         **NETWORK_CONSTRAINTS,
         "epsilon": [EPSILON],
         "delta": [DELTA],
-        "constraints": [str, list, tuple, _Constraint, RateConstraint, None],
+        "constraints": [str, list, tuple, *CONSTRAINT_TYPES, None],
         "bound": [Interval(Real, 0, 1, closed="both")],
         "histogram_noise": [StrOptions({"gaussian", "laplace"})],
         "classes": ["array-like", None],
@@ -309,7 +309,8 @@ class RateConstrainedDPClassifier(
     def _train(
         self, task: str, X: Any, labels: np.ndarray, groups: np.ndarray, owners: Any
     ) -> Plan:
-        constraints, classes = _resolve(self.constraints), self.classes_.tolist()
+        constraints = resolve_constraints(self.constraints)
+        classes = self.classes_.tolist()
         system = RateSystem(constraints, self.bound, self.groups_, classes)
         _findings.warn_of_idle(constraints, self.groups_, self._has_groups)
         n_units = len(labels) if owners is None else int(owners.max()) + 1
@@ -362,7 +363,7 @@ class RateConstrainedDPClassifier(
             batch_size=batch_size,
             n_steps=_given(self.max_steps),
             histogram_noise=histogram_noise,
-            is_constrained=bool(_resolve(self.constraints)),
+            is_constrained=bool(resolve_constraints(self.constraints)),
             needs_row_norm=None in self._rate_and_norm(),
         )
 
