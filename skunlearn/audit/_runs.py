@@ -28,6 +28,7 @@ from .._compat import (
     _safe_indexing,
 )
 from .._random import RANDOM_STATE_CONSTRAINT, seed_from
+from .._rows._arguments import parse_selection
 from ..pipeline import unlearn
 
 _MOST_JOBS = 4096  # joblib starts every worker that it is asked for
