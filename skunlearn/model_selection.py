@@ -174,7 +174,7 @@ class _Ledger:
                 if latest.protects_retained:  # its certificate lists them first
                     n_present = sum(len(step.certificate_.noise) for step in steps)
                     self._noise += latest.noise[: len(latest.noise) - n_present]
-                else:  # any change may have refitted them, but for a last step that counts
+                else:  # any change may have refitted them; a last step counts
                     for step in [s for s in steps if not is_step(s)] * (
                         len(model.history_) - 1
                     ):

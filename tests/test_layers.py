@@ -1,8 +1,10 @@
 """Imports point only to lower layers, as doc/architecture.md draws them."""
 
 import ast
+import re
 import subprocess
 import sys
+from collections import namedtuple
 from pathlib import Path
 
 import skunlearn
@@ -69,3 +71,48 @@ def test_extras_load_only_when_used():
         [sys.executable, "-c", script], capture_output=True, text=True, cwd=ROOT.parent
     )
     assert result.stdout.strip() == "[]", result.stderr
+
+
+def nodes(kind):
+    for path in FILES:
+        for node in ast.walk(ast.parse((ROOT / path).read_text(encoding="utf-8"))):
+            if isinstance(node, kind):
+                yield path.parts[0].removesuffix(".py"), node
+
+
+def test_no_package_reads_the_private_attributes_of_another():
+    own = {(package, node.name) for package, node in nodes(ast.FunctionDef)}
+    own |= {(package, node.id) for package, node in nodes(ast.Name)}
+    own |= {
+        (package, node.attr)
+        for package, node in nodes(ast.Attribute)
+        if isinstance(node.ctx, ast.Store) and ast.unparse(node.value) == "self"
+    }
+    foreign = {
+        (package, ast.unparse(node))
+        for package, node in nodes(ast.Attribute)
+        if node.attr.startswith("_")
+        and not node.attr.endswith("__")
+        and not hasattr(namedtuple("Any", ""), node.attr)
+        and ast.unparse(node.value) not in ("self", "cls", "super()")
+        and (package, node.attr) not in own
+        and package != "_compat"
+        and node.attr not in ("_meta", "_forward_pre_hooks")  # of Dask and PyTorch
+    }
+    assert foreign == set()
+
+
+def test_nothing_tests_for_one_of_our_estimators():
+    ours = {
+        name
+        for name in skunlearn.__all__
+        if hasattr(getattr(skunlearn, name), "unlearn")
+    }
+    tests = [
+        ast.unparse(node)
+        for _, node in nodes(ast.Call)
+        if ast.unparse(node.func) in ("isinstance", "issubclass")
+        and ours & set(re.findall(r"\w+", ast.unparse(node.args[1])))
+    ]
+    assert len(ours) > 10
+    assert tests == []

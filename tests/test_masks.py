@@ -5,10 +5,11 @@ import pickle
 import numpy as np
 import pytest
 from oracles import relative_error, reloaded
+from sklearn import pipeline as stock
 from sklearn.linear_model import Ridge
-from sklearn.preprocessing import StandardScaler
+from sklearn.preprocessing import Normalizer, StandardScaler
 
-from skunlearn import CoreSwapRidge, PrivateScaler, RetrainUnlearner
+from skunlearn import CoreSwapRidge, PrivateScaler, RetrainUnlearner, unlearn
 from skunlearn._digest import model_digest
 from skunlearn._rows._index_hash import IndexHash, label_hashes
 from skunlearn.pipeline import make_pipeline
@@ -222,3 +223,12 @@ def test_named_columns_that_do_hold_positions_or_masks():
     assert_refit(CoreSwapRidge().fit(X, y, sample_ids=same).unlearn(same[2:4]), 2, 3)
     frame = table(pd.Index(same))
     assert_refit(CoreSwapRidge().fit(frame, y).unlearn(same[2:4]), 2, 3)
+
+
+def test_a_stock_pipeline_that_hid_the_index_says_so():
+    frame = pd.DataFrame(X, index=SHUFFLE, columns=["a", "b"])
+    model = stock.make_pipeline(Normalizer(), CoreSwapRidge()).fit(frame, y)
+    mask = frame.sort_index()["a"] == X[0, 0]
+    with pytest.raises(UserWarning, match="never saw the index"):
+        unlearn(model, mask)
+    assert unlearn(model, mask.loc[frame.index].to_numpy()).n_removed_total == 1

@@ -19,6 +19,7 @@ from sklearn.exceptions import InconsistentVersionWarning
 
 import skunlearn
 from skunlearn import Certificate, base
+from skunlearn.base import _saving
 
 SAVED = Path(__file__).parent / "saved"
 
@@ -83,7 +84,7 @@ def test_every_estimator_has_a_saved_model():
         if isinstance(value, type) and issubclass(value, base.BaseUnlearner)
     }
     assert estimators <= {type(case.estimator) for case in CASES.values()}
-    assert {path.stem for path in (SAVED / str(base._FORMAT)).glob("*.pkl")} == set(
+    assert {path.stem for path in (SAVED / str(_saving.FORMAT)).glob("*.pkl")} == set(
         CASES
     )
 
@@ -165,7 +166,7 @@ def test_skops(name):
 
 def test_a_newer_format_is_refused(monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(base, "_FORMAT", base._FORMAT + 1)
+        patch.setattr(_saving, "FORMAT", _saving.FORMAT + 1)
         saved = pickle.dumps(CASES["ridge"].with_deletions()[0])
     with pytest.raises(ValueError, match=r"newer than skunlearn.*Upgrade"):
         pickle.loads(saved)
@@ -184,7 +185,7 @@ def save(case, path):
 
 
 if __name__ == "__main__":
-    folder = SAVED / str(base._FORMAT)
+    folder = SAVED / str(_saving.FORMAT)
     (folder / "exports").mkdir(parents=True, exist_ok=True)
     for name, case in CASES.items():
         if not (path := folder / f"{name}.pkl").exists():

@@ -1,6 +1,6 @@
 """Random lives of every estimator, checked after each event.
 
-The model must equal a twin that was sent only the successful requests, and be near a
+The model must equal a twin that was sent only the successful changes, and be near a
 refit on the retained rows. The noise is made small, so that a stale model shows.
 """
 
@@ -73,20 +73,24 @@ CASES = {
 }
 
 N_ROWS = 48
-IDS = np.array([f"person-{row // 2:02d}" for row in range(N_ROWS)])
 # Rows 0 and 1 are a class of their own, and the last twelve are never deleted.
 PEOPLE = st.sets(st.integers(0, 17), min_size=1, max_size=3)
 BAD_REQUESTS = [
     {},
     {"idx": [40], "ids": "person-20"},
     {"idx": [40, -1]},
-    {"idx": [40, N_ROWS], "errors": "ignore"},
+    {"idx": [40, 10**6], "errors": "ignore"},
     {"idx": [40.5]},
     {"idx": np.ones(N_ROWS - 1, dtype=bool)},
-    {"idx": range(N_ROWS), "errors": "ignore"},
     {"ids": ["person-20", None]},
 ]
+STAGES = st.sampled_from(["change", "update", "_certify", "commit"])
+LINES = st.integers(0, 20) | st.integers(0, 400)
 PACKAGE = str(Path(sk.__file__).parent)
+
+
+def ids_of(people):
+    return np.array([f"person-{person:02d}" for person in people])
 
 
 @contextmanager
@@ -121,20 +125,36 @@ class Life(RuleBasedStateMachine):
         self.estimator, self.tolerance = estimator, tolerance
         self.model = clone(estimator)
 
+    def given(self, X, y, people):
+        """Return the arguments of fit, partial_fit or correct."""
+        arguments = {"X": X, "y": y, "sample_ids": ids_of(people)}
+        if has_fit_parameter(self.model, "sensitive_features"):
+            arguments["sensitive_features"] = people % 2
+        return arguments
+
     def fitted(self, model, rows=slice(None)):
-        params = {"sample_ids": IDS[rows]}
-        if has_fit_parameter(model, "sensitive_features"):
-            params["sensitive_features"] = (np.arange(N_ROWS) // 2 % 2)[rows]
-        return model.fit(
-            self.X[rows], None if self.y is None else self.y[rows], **params
-        )
+        y = None if self.y is None else self.y[rows]
+        return model.fit(**self.given(self.X[rows], y, self.people[rows]))
+
+    def draw(self, seed, n_rows, odd_label):
+        """Draw rows, of which the first two stand out."""
+        rng = np.random.default_rng(seed)
+        X, y = rng.normal(size=(n_rows, 3)) / 2, None
+        X[:2] *= 3
+        if is_regressor(self.model):
+            y = X[:, 0] + rng.normal(size=n_rows) / 4
+        elif is_classifier(self.model):
+            y = np.resize(np.array(["no", "yes"], dtype="U9"), n_rows)
+            y[:2] = odd_label
+            X[y == "yes", 0] += 0.5
+        return X, y
 
     def behaviour(self, model):
         outputs = outputs_of(model, self.X)
         return weights_of(model) if outputs is None else outputs
 
     def rows_of(self, people):
-        return np.isin(np.arange(N_ROWS) // 2, list(people))
+        return np.isin(self.people, list(people))
 
     def brought(self, rows):
         """Return what a request must bring to a ridge that keeps no rows."""
@@ -159,15 +179,8 @@ class Life(RuleBasedStateMachine):
         self.fit(seed)
 
     def fit(self, seed):
-        rng = np.random.default_rng(seed)
-        self.X, self.y = rng.normal(size=(N_ROWS, 3)) / 2, None
-        self.X[:2] *= 3
-        if is_regressor(self.model):
-            self.y = self.X[:, 0] + rng.normal(size=N_ROWS) / 4
-        elif is_classifier(self.model):
-            self.y = np.array(["no", "yes"] * (N_ROWS // 2), dtype="U9")
-            self.y[:2] = "undecided" if seed % 2 else "no"
-            self.X[self.y == "yes", 0] += 0.5
+        self.X, self.y = self.draw(seed, N_ROWS, "undecided" if seed % 2 else "no")
+        self.people = np.arange(N_ROWS) // 2
         self.fitted(self.model)
         self.twin = self.fitted(clone(self.estimator))
         self.alive, self.refit = np.ones(N_ROWS, dtype=bool), None
@@ -176,7 +189,7 @@ class Life(RuleBasedStateMachine):
     def unlearn(self, people, form):
         rows = self.rows_of(people)
         if form == "ids" and self.keeps_rows:
-            request = {"ids": IDS[rows]}
+            request = {"ids": ids_of(self.people[rows])}
         else:
             request = {"idx": rows if form == "mask" else np.flatnonzero(rows)}
         request |= self.brought(rows)
@@ -189,13 +202,58 @@ class Life(RuleBasedStateMachine):
 
     @property
     def keeps_rows(self):
-        return self.model._keeps_rows()
+        return hasattr(self.model, "correct")
 
+    @precondition(lambda self: hasattr(self.model, "partial_fit"))
     @rule(
-        people=PEOPLE,
-        function=st.sampled_from(["_draft_request", "_forget", "_certify", "_commit"]),
-        n_lines=st.integers(0, 20) | st.integers(0, 400),
+        people=st.lists(
+            st.integers(0, 17) | st.integers(24, 27), min_size=1, max_size=4
+        ),
+        odd_label=st.sampled_from(["no", "undecided", "abstains"]),
+        is_correction=st.booleans(),
+        ctrl_c=st.none() | st.none() | st.tuples(STAGES, LINES),
     )
+    def add_or_correct(self, people, odd_label, is_correction, ctrl_c):
+        people, n_certificates = np.array(people), len(self.model.history_)
+        X, y = self.draw([len(self.X), 1], len(people), odd_label)
+        arguments, method = self.given(X, y, people), "partial_fit"
+        if is_correction and self.keeps_rows:
+            method = "correct"
+            if not np.isin(people, self.people[self.alive]).all():
+                with pytest.raises(ValueError, match="Unknown or already deleted"):
+                    self.model.correct(**arguments)
+                return
+        with interrupt(*ctrl_c or ("never", 0)):
+            getattr(self.model, method)(**arguments)
+        if ctrl_c and len(self.model.history_) == n_certificates:
+            return
+        getattr(self.twin, method)(**arguments)
+        stay = self.alive & ~(self.rows_of(people) & (method == "correct"))
+        self.alive, self.refit = np.r_[stay, np.ones(len(X), dtype=bool)], None
+        self.X, self.people = np.r_[self.X, X], np.r_[self.people, people]
+        self.y = None if y is None else np.r_[self.y, y]
+
+    @precondition(lambda self: hasattr(self.model, "partial_fit"))
+    @rule(fault=st.sampled_from(["columns", "infinity", "no ids", "a missing id"]))
+    def bad_batch(self, fault):
+        X, y = self.draw(0, 2, "no")
+        arguments = (
+            self.given(X, y, np.array([20, 21]))
+            | {
+                "columns": {"X": X[:, :2]},
+                "infinity": {"X": X * [1, 1, np.inf]},
+                "no ids": {"sample_ids": None},
+                "a missing id": {"sample_ids": ["person-20", None]},
+            }[fault]
+        )
+        if self.keeps_rows or "id" not in fault:
+            with pytest.raises(ValueError):
+                self.model.partial_fit(**arguments)
+        if self.keeps_rows:
+            with pytest.raises(ValueError):
+                self.model.correct(**arguments)
+
+    @rule(people=PEOPLE, function=STAGES, n_lines=LINES)
     def interrupted_request(self, people, function, n_lines):
         rows, n_certificates = self.rows_of(people), len(self.model.history_)
         with interrupt(function, n_lines):
@@ -205,13 +263,18 @@ class Life(RuleBasedStateMachine):
 
     @rule(n_lines=st.integers(0, 12))
     def interrupted_fit(self, n_lines):
-        with interrupt("_learn", n_lines):
+        with interrupt("learn", n_lines):
             self.fitted(self.model, slice(8, None))
 
     @rule(request=st.sampled_from(BAD_REQUESTS))
     def bad_request(self, request):
         with pytest.raises(ValueError):
             self.model.unlearn(**request)
+
+    @rule()
+    def everyone_leaves(self):
+        with pytest.raises(ValueError):
+            self.model.unlearn(self.alive, **self.brought(self.alive))
 
     @rule(way=st.sampled_from(["pickle", "memory map", "deepcopy"]))
     def save_and_load(self, way):
@@ -239,7 +302,7 @@ class Life(RuleBasedStateMachine):
         expected = self.behaviour(self.model)
         np.testing.assert_allclose(self.behaviour(exported), expected, atol=1e-9)
         assert self.model.certificate_.matches(exported)
-        assert not find_residue(exported, self.X[::8], ids=IDS[::8])
+        assert not find_residue(exported, self.X[::8], ids=ids_of(self.people[::8]))
 
     @invariant()
     def the_record_is_right(self):
@@ -247,7 +310,11 @@ class Life(RuleBasedStateMachine):
         assert len(earlier) == len(self.twin.history_) - 1
         assert latest.n_retained == self.model.n_samples_retained_ == self.alive.sum()
         assert latest.n_removed_total == sum(c.n_removed for c in self.model.history_)
+        assert sum(c.n_added for c in self.model.history_) == len(self.X) - N_ROWS
         assert latest.matches(self.model)
+        if self.keeps_rows:
+            is_held = np.isin(range(28), self.people[self.alive])
+            np.testing.assert_array_equal(self.model.holds(ids_of(range(28))), is_held)
         assert not any(certificate.model_digest for certificate in earlier)
 
     @invariant()
@@ -267,11 +334,12 @@ class Life(RuleBasedStateMachine):
         if hasattr(self, "alive") and not self.alive.all():
             gone = ~self.alive
             rows = {"rows": self.X[gone], "retained": self.X[self.alive]}
-            assert not find_residue(self.model, **rows, ids=IDS[gone])
+            left = np.setdiff1d(self.people[gone], self.people[self.alive])
+            assert not find_residue(self.model, **rows, ids=list(ids_of(left)) or None)
 
 
 def live(estimator, tolerance, **options):
-    quick = settings(**{"max_examples": 8, "stateful_step_count": 12, **options})
+    quick = settings(**{"max_examples": 10, "stateful_step_count": 14, **options})
     run_state_machine_as_test(lambda: Life(estimator, tolerance), settings=quick)
 
 
@@ -293,9 +361,9 @@ def test_many_random_lives(name):
 
 
 class Hasty(sk.CoreSwapMean):
-    def _forget(self, request):
-        self.location_[:] = self._rows.retained("X").mean(axis=0)
-        return super()._forget(request)
+    def update(self, rows, change, cache):
+        self.location_[:] = rows.retained("X").mean(axis=0)
+        return super().update(rows, change, cache)
 
 
 def test_a_model_that_changes_before_it_commits_is_caught():

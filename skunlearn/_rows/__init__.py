@@ -5,6 +5,7 @@ from ._columns import narrow
 from ._ids import parse_ids
 from ._labels import Labels
 from ._opening import Keeps, kept, open_rows, restore
+from ._origin import warn_of_hidden_index
 from ._protocol import NO_ROWS, Batch, Remote, Request, Rows, RowStore
 
 __all__ = [
@@ -24,4 +25,5 @@ __all__ = [
     "open_rows",
     "parse_ids",
     "restore",
+    "warn_of_hidden_index",
 ]

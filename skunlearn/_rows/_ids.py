@@ -126,7 +126,8 @@ class Ids:
         if isinstance(given[0], str) != self.are_strings:
             kind = "strings" if self.are_strings else "integers"
             raise ValueError(
-                f"{name} are of the wrong type: the sample_ids given to fit are {kind}, "
+                f"{name} are of the wrong type: "
+                f"the sample_ids given to fit are {kind}, "
                 f"but got {first_few(given)}."
             )
 

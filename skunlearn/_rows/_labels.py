@@ -1,4 +1,4 @@
-"""Labels, kept as codes. One that no row holds leaves the list, unless it is declared."""
+"""Labels, kept as codes. One that no row holds leaves the list, unless declared."""
 
 from __future__ import annotations
 

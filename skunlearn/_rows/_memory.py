@@ -90,6 +90,10 @@ class MemoryRows:
     def has_ids(self) -> bool:
         return self._ids is not None
 
+    @property
+    def had_index(self) -> bool:
+        return self._origin.had_index
+
     def mask(self) -> np.ndarray:
         mask = self._alive.values.copy()
         mask[self.removed] = False

@@ -140,6 +140,16 @@ class Origin(NamedTuple):
         )
 
 
+def warn_of_hidden_index(idx: Any, n_total: int) -> None:
+    """Warn of a pandas mask, for rows whose frame an earlier step made an array."""
+    if is_pandas(idx) and parse_selection(idx, n_total)[1]:
+        warn_caller(
+            "A mask is matched by position, and its order cannot be checked, since the "
+            "last step of this pipeline never saw the index of the rows given to fit. "
+            f"skunlearn.pipeline.Pipeline does check it. {_IF_RIGHT}"
+        )
+
+
 def _hashed(index: IndexHash | range) -> IndexHash:
     return IndexHash.of(index) if isinstance(index, range) else index
 

@@ -51,7 +51,7 @@ class Request(NamedTuple):
     #: Sorted. It is empty if a store that keeps no ids was given some.
     positions: np.ndarray = NO_ROWS
     by_id: bool = False
-    #: For a store of fingerprints: the rows themselves, and if others may be among them.
+    #: For a store of fingerprints: the rows, and whether others may be among them.
     brought: tuple[Mapping[str, Any] | None, bool] | None = None
 
 
@@ -79,7 +79,7 @@ class Rows(Protocol):
         """Copy those rows of a column, or return None if there is no such column."""
 
     def take(self, name: str, positions: np.ndarray) -> Any:
-        """Copy some rows of a column. Those of a change can be read until it commits."""
+        """Copy some rows of a column. Those that leave can be read until the commit."""
 
 
 class RowStore(Rows, Protocol):
@@ -107,6 +107,10 @@ class RowStore(Rows, Protocol):
 
     @property
     def has_ids(self) -> bool: ...
+
+    @property
+    def had_index(self) -> bool:
+        """Tell whether an argument of ``fit`` had a pandas index."""
 
     def mask(self) -> np.ndarray:
         """Return True for each retained row, in a new array."""

@@ -76,7 +76,7 @@ class BaseUnlearner(BaseEstimator):
     # What a subclass supplies
 
     def read_rows(self, X: Any, y: Any, *, reset: bool) -> dict[str, Any]:
-        """Check the arguments of ``fit``, ``partial_fit`` or ``correct``, for a subclass.
+        """Check the rows of ``fit``, ``partial_fit`` or ``correct``, for a subclass.
 
         By default X must be a dense, finite table of numbers. Any other parameters of
         those methods come here as keywords.
@@ -134,7 +134,7 @@ class BaseUnlearner(BaseEstimator):
         return None
 
     def served(self) -> Any:
-        """Return the model that ``export()`` copies and the digest covers, for a subclass.
+        """Return what ``export()`` copies and the digest covers, for a subclass.
 
         By default it is this estimator without its rows, certificates and seed.
 
@@ -143,7 +143,7 @@ class BaseUnlearner(BaseEstimator):
         estimator
             It is unfitted if this one is. It may share arrays with this one.
         """
-        if "_history" not in vars(self) and vars(self).get("random_state") is None:
+        if "_rows" not in vars(self) and vars(self).get("random_state") is None:
             return self
         bare = shallow_copy(self)
         bare.__dict__ = self.get_params(deep=False) | _saving.state_of(self)

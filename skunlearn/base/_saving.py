@@ -55,12 +55,12 @@ def state_of(estimator: Any) -> dict[str, Any]:
 
 
 def saved(estimator: Any) -> dict[str, Any]:
-    """Return plain data, in which only parameters and others' estimators are objects."""
+    """Return plain data, apart from the parameters and others' estimators."""
     own, record = vars(estimator), None
     if "_history" in own:
         rows = estimator._rows.staged(Request())
         if estimator._is_step and tags_of(estimator).follows != "nothing":
-            # Features from an old scaler reveal its mean. The pipeline makes them again.
+            # Features from an old scaler reveal its mean. They can be made again.
             rows.drop("X")
         record = {key: getattr(estimator, name) for key, name in _RECORD.items()}
         record["rows"] = rows.saved()
@@ -80,8 +80,9 @@ def load(estimator: Any, data: dict[str, Any]) -> None:
     """Fill a blank estimator from what :func:`saved` gave, in any format so far."""
     if (saved_format := data["_format"]) > FORMAT:
         raise ValueError(
-            f"This {type(estimator).__name__} was saved in format {saved_format}, which "
-            f"is newer than skunlearn {__version__} reads ({FORMAT}). Upgrade skunlearn."
+            f"This {type(estimator).__name__} was saved in format {saved_format}, "
+            f"which is newer than skunlearn {__version__} reads ({FORMAT}). "
+            "Upgrade skunlearn."
         )
     data = _off_disk(data if saved_format > 1 else _in_sections(data))
     own = vars(estimator)

@@ -72,7 +72,7 @@ def check_certified(estimator: BaseUnlearner) -> None:
     if "_history" not in vars(estimator):
         message = (
             "This %(name)s instance is not fitted yet, or is an export, which has no "
-            "rows or certificates. Call 'fit' first, or use the model that it came from."
+            "rows or certificates. Call 'fit' first, or use the model it came from."
         )
         check_is_fitted(estimator, "_history", msg=message)
 
@@ -159,7 +159,7 @@ class Transaction:
         batch: Batch | None = None,
         rescaling: Rescaling | None = None,
     ) -> bool:
-        """Work a change out. Return False if it needs features that are not rescaled."""
+        """Work a change out. Return False if a rescaling cannot be followed."""
         draft = self._stage(request, batch)
         rows = draft._rows
         change = Change(
@@ -183,7 +183,7 @@ class Transaction:
         self._certify_change(draft.learn(draft._rows), request)
 
     def refill(self, *table: Any) -> None:
-        """Begin from a copy whose rows are this table, for a step that has no features."""
+        """Begin from a copy whose rows are this table, as a loaded step must."""
         self.estimator = copy = shallow_copy(self.estimator)
         copy._rows, copy._cache = copy._rows.staged(Request()), None
         _fill(as_fitted(copy), *table)

@@ -93,7 +93,7 @@ def _check_can_fit(pipeline: Any, X: Any) -> None:
 
 
 def spelt_out(pipeline: Any, params: dict[str, Any]) -> tuple[dict[str, Any], Any]:
-    """Give bare parameters their step's name. Return the ids that the last step is given."""
+    """Give bare parameters their step's name, and return the last step's ids."""
     to_last, params = f"{last_name(pipeline)}__", dict(params)
     for name, value in params.items():
         if name.endswith(_GROUPS) and isinstance(value, Mapping):  # of columns
@@ -145,7 +145,7 @@ class Fitter(NamedTuple):
     def table_of_last(
         self, pipeline: Any, rows: RowStore, positions: np.ndarray
     ) -> tuple[Any, dict[str, Any]]:
-        """Return y for some rows, and the per-row parameters that the last step takes."""
+        """Return y for some rows, and the last step's per-row parameters."""
         params = {
             k: rows.take(column, positions) for k, column in self.call.per_row.items()
         }

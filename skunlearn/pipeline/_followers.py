@@ -20,7 +20,7 @@ class Untrackable(Exception):
 
 
 class Follower(Protocol):
-    """It is made from a fitted step and its input, with the values to keep of each row."""
+    """Made from a fitted step and its input, with the values to keep of each row."""
 
     @property
     def column(self) -> str:

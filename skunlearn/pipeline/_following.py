@@ -1,4 +1,4 @@
-"""The fast path: each step that learns has a *follower*, which updates it without a refit.
+"""The fast path: each step that learns has a *follower*, which spares it a refit.
 
 A follower keeps what it needs of each row in a cache column of the store, so a deletion
 runs no transformer. None of this is saved: it is rebuilt from the retained rows.
@@ -80,7 +80,7 @@ def _joined(name: str, key: str) -> str:
 def outermost(
     name: str, step: Any, widths: Any = None, first: int = 0, weight: float = 1.0
 ) -> dict[str, tuple[int, float]]:
-    """Find the steps whose output reaches the last: its first column, and its weight."""
+    """Find the steps whose output reaches the last, with its place and weight."""
     if not is_container(step):
         return {} if is_placeholder(step) else {name: (first, weight)}
     found: dict[str, tuple[int, float]] = {}
@@ -118,7 +118,7 @@ class FastPath(NamedTuple):
     def build(
         cls, head: Pipeline, rows: RowStore, positions: np.ndarray
     ) -> tuple[FastPath, Any]:
-        """Return the path of steps that were fitted on some rows, and their features."""
+        """Return the path of steps fitted on some rows, and their features."""
         X, followers, widths = rows.take("X", positions), {}, {}  # type: ignore[var-annotated]
         raw = [X]  # for as long as no step can have changed it in place
 

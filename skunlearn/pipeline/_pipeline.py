@@ -2,7 +2,7 @@
 
 The last step decides what a request does:
 
-- It unlearns and keeps its rows (``_delegates``). An ``Update`` takes the change through
+- It unlearns and keeps its rows (``_delegates``). An ``Update`` takes a change through
   the earlier steps, and hands it to the last.
 - It is private and keeps no rows. Nor does the pipeline, and no step changes.
 - It is anything else. A clone of the whole pipeline is fitted again.

@@ -111,7 +111,7 @@ class Scaled(NamedTuple):
             return Scaled(*self[:2], origin, sums)._applied(scaler, rows.n_retained)
 
     def _applied(self, scaler: Any, n_rows: int) -> Any:
-        """Do what ``update`` does, or raise ``Unsure`` if other rows could decide a digit."""
+        """Update, or raise ``Unsure`` if other rows could decide a digit."""
         sums = self.sums
         (count, total, squares), gross = sums.now, sums.gross[2]
         is_constant = gross == 0

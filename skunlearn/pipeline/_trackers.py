@@ -125,7 +125,7 @@ def as_floats(X: Any) -> Any:
 
 
 def _one_hot(codes: list[np.ndarray], starts: np.ndarray) -> Any:
-    """Return indicators for several columns of codes, given where each column's begin."""
+    """Return indicators for columns of codes, given where each column's begin."""
     indices = (np.column_stack(codes) + starts[:-1]).ravel()
     indptr = np.arange(0, len(indices) + 1, len(codes))
     entries = (np.ones(len(indices), dtype=bool), indices, indptr)
@@ -214,7 +214,7 @@ class CategoryTracker(StepTracker):
 
 
 class ImputerTracker(StepTracker):
-    """Counts, for each column: missing, then each followed value and the gaps around."""
+    """Counts for each column: missing, then each followed value and its gaps."""
 
     _summary = "it is refitted only when a value that it fills in changes"
 

@@ -19,6 +19,7 @@ from .._nested import (
     walk,
 )
 from .._refit import Survivors
+from .._rows import warn_of_hidden_index
 from .._state import shallow_copy
 from ..base import BaseUnlearner
 from ..base._transaction import Transaction, lock_of
@@ -83,6 +84,8 @@ def unlearn(
     with lock_of(inner):
         transaction = Transaction.on(inner, request_id)
         if request := transaction.resolve(idx, ids, errors):
+            if hasattr(model, "feature_names_in_") and not transaction.rows.had_index:
+                warn_of_hidden_index(idx, transaction.rows.n_total)
             transaction.change(request)
         own = (transaction.draft if request else inner).certificate_
         paid = paid_for(own, steps, inner)
@@ -118,7 +121,7 @@ def _budget_of(name: str, step: Any) -> str:
 
 
 def _still_paid_for(paid: Steps, inner: Any) -> Steps:
-    """Leave out the steps that an earlier request, for part of an id, left uncovered."""
+    """Leave out the steps that a request for part of an id left uncovered."""
     named = {entry for earlier in inner.history_ for entry in earlier.not_covered}
     return [step for step in paid if fitted_on_these_rows(*step) not in named]
 

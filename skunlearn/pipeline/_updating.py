@@ -20,8 +20,8 @@ from ._steps import Handling
 class Update:
     """The steps as a change leaves them. Nothing here is committed.
 
-    The earlier steps follow if they can, and the last is handed the same change. If they
-    cannot, they are refitted, and the last learns anew from their output.
+    The earlier steps follow if they can, and the last is handed the same change. If
+    they cannot, they are refitted, and the last learns anew from their output.
     """
 
     def __init__(
@@ -40,7 +40,7 @@ class Update:
         self._request = Request(change.removed, change.by_id)
 
     def prepare(self, positions: np.ndarray, last: Any = None) -> tuple[Routes, Any]:
-        """Build the fast path of steps that were fitted on some rows, and their features."""
+        """Build the fast path of steps fitted on some rows, and their features."""
         last = self.last.estimator if last is None else last
         by_step = route(self.head, last, bool(self.fitter.earlier), self._reads_codes)
         if any(found.kind == "refit" for found in by_step.values()):
@@ -53,7 +53,7 @@ class Update:
         return Routes(by_step, path), features
 
     def resume(self) -> Routes:
-        """Rebuild the fast path as it was before the change, after a load or a purge."""
+        """Rebuild the fast path as it was before the change, after a load or purge."""
         positions = self._rows.earlier_positions()
         routes, features = self.prepare(positions)
         if routes.path and "X" not in self.last.rows:
@@ -72,7 +72,7 @@ class Update:
             X, y, params = self._table(features, added)
             batch = self.last.read(X, y, self._added_ids(), params)
         if not self.last.change(self._request, batch, rescaling):
-            # It needs features that are, to the last digit, those of the present scaler.
+            # It needs the features of the present scaler, to the last digit.
             path, features = FastPath.build(self.head, rows, rows.positions())
             self._relearn(features)
         return Routes(routes.by_step, path)
@@ -122,7 +122,7 @@ class Update:
         return Routes(routes.by_step, path), features
 
     def renew(self, is_rounded: bool) -> Transaction:
-        """Set the scalers, and the last step's features, from the retained rows alone."""
+        """Set the scalers and the last step's features from the retained rows."""
         positions = self._rows.positions()
         routes, features = self.prepare(positions)
         if routes.path:
