@@ -380,7 +380,7 @@ class Pipeline(BaseUnlearner, RecodedPipeline):
                 self._note_fit(rows, update.fitter)
                 routes = update.finish(bool(self._categories))
         self._stage([*links(update.head), update.last.draft])
-        return self._outcome(rows, routes)
+        return self._outcome(rows, routes, is_intact)
 
     def _paid_steps(self) -> list[tuple[str, Any]]:
         head, last = self._split()
@@ -401,7 +401,9 @@ class Pipeline(BaseUnlearner, RecodedPipeline):
             )
             self._earlier_noise = (*self._earlier_noise, *map(asdict, spent))
 
-    def _outcome(self, rows: RowStore, routes: Routes | None) -> Outcome:
+    def _outcome(
+        self, rows: RowStore, routes: Routes | None, was_intact: bool = True
+    ) -> Outcome:
         head, last = self._split()
         steps, delegates = list(walk(head)), self._delegates()
         own = terms_of(last.certificate_) if delegates else _RETRAINED
@@ -420,7 +422,10 @@ class Pipeline(BaseUnlearner, RecodedPipeline):
                 NoiseRecord(**record) for record in self._earlier_noise
             ),
         )
-        was_private = not self._n_releases or self.certificate_.protects_retained
+        # A step that was refitted behind the pipeline's back has spent an unknown sum.
+        was_private = was_intact and (
+            not self._n_releases or self.certificate_.protects_retained
+        )
         if whole.protects_retained and (self._categories or not was_private):
             whole = replace(whole, protects_retained=False)
         if self._n_releases and (len(rows.removed) or not len(rows.added)):

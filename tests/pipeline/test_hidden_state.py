@@ -140,7 +140,10 @@ def test_a_copy_shares_no_step():
 @pytest.mark.parametrize("row", [0, X[:, 0].argmax()], ids=["update", "refit"])
 def test_an_interrupt_at_any_line_is_all_or_nothing(row):
     fitted = make_pipeline(MinMaxScaler(), CoreSwapRidge()).fit(X, y)
-    watched = (skunlearn.base.__file__, skunlearn.pipeline._pipeline.__file__)
+    watched = (
+        skunlearn.base._transaction.__file__,
+        skunlearn.pipeline._pipeline.__file__,
+    )
 
     def interrupted(model, target):
         """Interrupt a request at one of its lines, and list those that ran."""

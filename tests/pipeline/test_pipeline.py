@@ -316,7 +316,7 @@ def test_a_save_does_not_show_whether_a_request_refitted():
         models.append(model.fit(X[["town"]], y).unlearn(0).purge())
     states = [[model.__getstate__(), model[-1].__getstate__()] for model in models]
     for state in (*states[0], *states[1]):
-        for certificate in state["history_"]:
+        for certificate in state["record"]["history"]:
             del certificate["created"]
     assert model_digest(states[0]) == model_digest(states[1])
     assert [list(state) for state in states[0]] == [list(state) for state in states[1]]
