@@ -3,22 +3,28 @@
 import os
 import pickle
 import re
+import sys
 from pathlib import Path
+from types import ModuleType
 
 import numpy as np
 import pytest
-from sklearn.utils.validation import validate_data
+from sklearn import pipeline as stock
+from sklearn.dummy import DummyClassifier
+from sklearn.linear_model import Ridge
+from sklearn.preprocessing import Normalizer, StandardScaler
 
+import skunlearn
 from skunlearn import Certificate, CoreSwapRidge
-from skunlearn._compat import _fit_context
-from skunlearn._rows import Rows
-from skunlearn.base import BaseUnlearner, Guarantee
+from skunlearn.pipeline import make_pipeline
 
 ROOT = Path(__file__).parents[1]
 X = np.random.default_rng(0).standard_normal((20, 2))
+PETS = np.array(["cat"] * 10 + ["dog"] * 9 + ["goldfish"])
 
 
-def run(page, blocks, **names):
+def run(page, blocks, names=None):
+    names = {} if names is None else names
     text = (ROOT / page).read_text(encoding="utf-8")
     found = re.findall(r"^( *)```python\n(.*?)^\1```", text, flags=re.S | re.M)
     for indent, code in found[blocks]:
@@ -32,12 +38,69 @@ def test_first_example(page, capsys):
     assert "T-881" in capsys.readouterr().out
 
 
-def test_adding_an_estimator():
-    names = {t.__name__: t for t in (BaseUnlearner, Rows, _fit_context, validate_data)}
-    names |= {"Guarantee": Guarantee, "np": np}
-    model = run("CONTRIBUTING.md", slice(1), **names)["ExactMedian"]().fit(X).unlearn(0)
-    np.testing.assert_array_equal(model.location_, np.median(X[1:], axis=0))
+def test_adding_and_correcting_prints_what_it_says(capsys):
+    page = "doc/guide/adding-and-correcting.md"
+    names = run(page, slice(None))
+    said = re.findall(r"# (\[.*\])$", (ROOT / page).read_text("utf-8"), flags=re.M)
+    assert said and capsys.readouterr().out.splitlines() == said
+
+    model, rows, y = names["model"], names["X"], names["y"].copy()
+    y[7] = 150
+    refit = Ridge().fit(np.delete(rows, 3, axis=0), np.delete(y, 3))
+    np.testing.assert_allclose(model.coef_, refit.coef_, rtol=1e-6)
+    assert not model.unlearn(442).holds("p-7")[0]
+
+
+@pytest.fixture(scope="module")
+def majority():
+    """Run CONTRIBUTING's example, with its check_unlearner, as a user's module."""
+    module = ModuleType("a_users_module")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setitem(sys.modules, module.__name__, module)  # for pickle
+        run("CONTRIBUTING.md", slice(1), vars(module))
+        assert module.model.predict([[5]]).tolist() == ["dog"]
+        yield module.MajorityClassifier
+
+
+def assert_counts(model, labels):
+    reference = DummyClassifier().fit(np.zeros((len(labels), 1)), labels)
+    np.testing.assert_array_equal(model.classes_, reference.classes_)
+    np.testing.assert_allclose(model.counts_, reference.class_prior_ * len(labels))
+
+
+def test_an_own_estimator_follows_classes_that_come_and_go(majority):
+    model = majority().fit(X, PETS, sample_ids=range(20))
+    assert_counts(model.unlearn(19), PETS[:19])
+    assert_counts(
+        model.correct(X[:1], ["axolotl"], sample_ids=[0]), [*PETS[1:19], "axolotl"]
+    )
     assert model.certificate_.matches(model.export())
+
+
+def test_a_pipeline_uses_an_own_estimators_update(majority, monkeypatch):
+    model = make_pipeline(Normalizer(), majority()).fit(X, PETS, sample_ids=range(20))
+    monkeypatch.delattr(majority, "learn")
+    model.unlearn(ids=0).partial_fit(X[:1], ["dog"], sample_ids=[20])
+    model.correct(X[:1], ["dog"], sample_ids=[1])
+    assert_counts(model[-1], [*PETS[2:], "dog", "dog"])
+    assert model.certificate_.mechanism == model[-1].certificate_.mechanism
+    assert model.certificate_.matches(model.export())
+
+
+def test_an_own_estimator_learns_anew_after_a_scaler(majority):
+    model = make_pipeline(StandardScaler(), majority()).fit(X, PETS)
+    model = pickle.loads(pickle.dumps(model)).unlearn([0, 1])
+    np.testing.assert_allclose(model[0].mean_, X[2:].mean(axis=0))
+    assert_counts(model[-1], PETS[2:])
+    assert model.certificate_.matches(model.export())
+
+
+def test_unlearn_reaches_an_own_estimators_update(majority, monkeypatch):
+    model = stock.make_pipeline(Normalizer(), majority()).fit(X, PETS)
+    monkeypatch.delattr(majority, "learn")
+    certificate = skunlearn.unlearn(model, [0, 1])
+    assert_counts(model[-1], PETS[2:])
+    assert certificate.matches(model) and certificate.not_covered == ()
 
 
 @pytest.mark.parametrize("crash_at", range(3))
