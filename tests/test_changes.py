@@ -279,3 +279,10 @@ def test_a_parameter_newer_than_a_file_takes_its_default():
     model = object.__new__(sk.CoreSwapRidge)
     _saving.load(model, saved)
     assert_predicts_as(model.unlearn(0), Ridge(), X[1:], Y[1:])
+
+
+def test_an_export_takes_no_rows():
+    exported = sk.CoreSwapMean().fit(X).export()
+    with pytest.raises(ValueError, match="is an export"):
+        exported.partial_fit(X[:2])
+    np.testing.assert_allclose(exported.location_, X.mean(axis=0))

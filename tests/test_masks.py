@@ -162,7 +162,7 @@ def test_after_partial_fit_the_order_is_unknown():
 
 def test_a_file_that_does_not_say_may_have_had_an_index():
     state = CoreSwapRidge().fit(table(), y).__getstate__()
-    del state["_rows"]["origin"]
+    del state["record"]["rows"]["origin"]
     model = CoreSwapRidge()
     model.__setstate__(state)
     with pytest.warns(UserWarning, match="no longer check"):
@@ -173,7 +173,9 @@ def test_a_file_that_does_not_say_may_have_had_an_index():
 def test_nothing_of_the_labels_is_saved_or_survives_a_purge(name):
     models = [MODELS[name]().fit(table(index), y) for index in INDEXES.values()]
     assert len({model._rows._origin for model in models}) > 1
-    assert len({model_digest([m.__getstate__()["_rows"]]) for m in models}) == 1
+    assert (
+        len({model_digest([m.__getstate__()["record"]["rows"]]) for m in models}) == 1
+    )
     assert len({pickle.dumps(model.purge()._rows._origin) for model in models}) == 1
 
 

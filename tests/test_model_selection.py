@@ -43,7 +43,7 @@ def model(**params):
 @pytest.fixture
 def issued(monkeypatch):
     """Every certificate of every fit in this process."""
-    certificates, fit = [], BaseUnlearner._fit_afresh
+    certificates, fit = [], BaseUnlearner._fit_first
 
     def watched(self, *args, **kwargs):
         fit(self, *args, **kwargs)
@@ -51,7 +51,7 @@ def issued(monkeypatch):
             certificates.append(self.certificate_)
         return self
 
-    monkeypatch.setattr(BaseUnlearner, "_fit_afresh", watched)
+    monkeypatch.setattr(BaseUnlearner, "_fit_first", watched)
     return certificates
 
 

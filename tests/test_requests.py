@@ -20,7 +20,7 @@ from sklearn.preprocessing import StandardScaler
 import skunlearn
 from skunlearn import CoreSwapRidge, NewtonUnlearnLogistic
 from skunlearn._digest import model_digest
-from skunlearn._rows import Rows
+from skunlearn._rows._memory import MemoryRows
 from skunlearn.pipeline import make_pipeline
 
 N = 30
@@ -249,7 +249,7 @@ def test_no_deleted_row_or_id_is_kept(model):
     assert traces_in(model, 0) == []
     assert digest.encode() not in pickle.dumps(model)
     assert [entry.model_digest is None for entry in model.history_] == [True, False]
-    assert not model._rows.storage("X")[0].any()
+    assert not model._rows._array("X")[0].any()
     assert not model._rows.ids(np.array([0]))[0]
     np.testing.assert_array_equal(given, X)
 
@@ -261,8 +261,8 @@ def saved_after_deleting(model, form, row, label, id_):
     )
     state = model.unlearn(0).__getstate__()
     for name in ("coef_", "intercept_"):
-        del state[name]
-    for certificate in state["history_"]:
+        del state["state"][name]
+    for certificate in state["record"]["history"]:
         del certificate["created"], certificate["model_digest"]
     return model_digest([state])
 
@@ -274,8 +274,10 @@ def test_the_saved_state_is_the_same_whichever_row_was_deleted(
 ):
     rows = [([0, 0, 0], 0, "x"), ([1e4, -5, 2], 2, "a-very-long-id")]
     assert len({saved_after_deleting(model, form, *row) for row in rows}) == 1
-    saved = Rows.saved
-    monkeypatch.setattr(Rows, "saved", lambda rows: [saved(rows), rows._ids._table])
+    saved = MemoryRows.saved
+    monkeypatch.setattr(
+        MemoryRows, "saved", lambda rows: [saved(rows), rows._ids._table]
+    )
     assert len({saved_after_deleting(model, form, *row) for row in rows}) == 2
 
 
@@ -289,9 +291,7 @@ def test_purge_leaves_no_trace_in_memory():
         assert model.purge()._cache is None
         assert model.certificate_.matches(model)
     np.testing.assert_array_equal(*map(stacked, models))
-    np.testing.assert_array_equal(
-        *(model._rows.storage("X").indptr for model in models)
-    )
+    np.testing.assert_array_equal(*(model._rows._array("X").indptr for model in models))
 
 
 def test_a_copy_has_its_own_rows():
@@ -370,7 +370,7 @@ def test_an_interrupt_at_any_line_leaves_all_or_nothing(model):
         outcomes.append(trial.n_samples_retained_ < N)
         assert trial.certificate_.matches(trial)
         assert (trial.certificate_.model_digest != digest) == outcomes[-1]
-        assert trial._rows.storage("X")[:2].any() != outcomes[-1]
+        assert trial._rows._array("X")[:2].any() != outcomes[-1]
         trial.unlearn(ids="c-0", errors="ignore")
         np.testing.assert_allclose(trial.predict(X), expected)
         line += 1 if outcomes[-1] else 7  # every line of the commit, and some before

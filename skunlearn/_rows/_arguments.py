@@ -174,8 +174,9 @@ def parse_selection(idx: Any, n_total: int) -> tuple[np.ndarray, bool]:
     if values.dtype.kind == "b" or all(isinstance(v, bool | np.bool_) for v in values):
         if len(values) != n_total:
             raise ValueError(
-                f"A boolean mask must have the length of the data given to fit, "
-                f"{n_total}, even after deletions. Got length {len(values)}."
+                f"A boolean mask must have the length of the data given to fit plus "
+                f"any rows added since, {n_total}, even after deletions. Got length "
+                f"{len(values)}."
             )
         return np.flatnonzero(values), True
     positions = as_integers(values, "idx")

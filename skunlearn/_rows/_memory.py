@@ -173,7 +173,7 @@ class MemoryRows:
             raise ValueError(
                 "This model keeps no ids, as it is private or was fitted without "
                 "sample_ids, so it cannot look one up."
-                + " Pass positions, or fit with sample_ids=..."
+                + " Fit with sample_ids=..., or give unlearn positions."
                 * (not self.accepts_ids)
             )
         return self._ids

@@ -11,7 +11,7 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import validate_data
 
 from .._compat import _fit_context
-from .._nested import for_serving
+from .._nested import for_serving, is_fitted
 from .._random import generator
 from .._rows import Request, RowStore, first_few, parse_ids
 from .._state import shallow_copy
@@ -20,7 +20,14 @@ from ..exceptions import warn_caller
 from . import _saving
 from ._history import History
 from ._protocol import Change, Outcome, Tags
-from ._transaction import Transaction, as_fitted, check_certified, lock_of, tags_of
+from ._transaction import (
+    Transaction,
+    as_fitted,
+    check_certified,
+    has_record,
+    lock_of,
+    tags_of,
+)
 
 Self = TypeVar("Self", bound="BaseUnlearner")
 
@@ -337,7 +344,7 @@ class BaseUnlearner(BaseEstimator):
             _check_classes(self, y, classes)
         params |= {} if sample_weight is None else {"sample_weight": sample_weight}
         with lock_of(self):
-            if "_history" not in vars(self):
+            if not is_fitted(self):  # an export is refused
                 return self._fit_first(
                     X, y, sample_ids, params, request_id, is_addition=True
                 )
@@ -453,7 +460,7 @@ class BaseUnlearner(BaseEstimator):
 
     def __unlearning_served__(self) -> Any:
         """Call :meth:`served` on one state, with the parameters that ``fit`` saw."""
-        return (as_fitted(self) if "_history" in vars(self) else self).served()
+        return (as_fitted(self) if has_record(self) else self).served()
 
     def __getstate__(self) -> dict[str, Any]:
         with lock_of(self):

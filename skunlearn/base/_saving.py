@@ -14,7 +14,7 @@ from .._rows import Request, restore
 from .._version import __version__
 from ..certificate import from_record
 from ._history import History
-from ._transaction import snapshot, tags_of
+from ._transaction import has_record, is_step, snapshot, tags_of
 
 FORMAT = 2
 
@@ -57,9 +57,9 @@ def state_of(estimator: Any) -> dict[str, Any]:
 def saved(estimator: Any) -> dict[str, Any]:
     """Return plain data, apart from the parameters and others' estimators."""
     own, record = vars(estimator), None
-    if "_history" in own:
+    if has_record(estimator):
         rows = estimator._rows.staged(Request())
-        if estimator._is_step and tags_of(estimator).follows != "nothing":
+        if is_step(estimator) and tags_of(estimator).follows != "nothing":
             # Features from an old scaler reveal its mean. They can be made again.
             rows.drop("X")
         record = {key: getattr(estimator, name) for key, name in _RECORD.items()}

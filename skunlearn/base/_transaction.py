@@ -68,8 +68,13 @@ def noise_stream(estimator: BaseUnlearner) -> tuple[str, int] | None:
     )
 
 
+def has_record(estimator: Any) -> bool:
+    """Tell whether an estimator is fitted, and is not an export."""
+    return "_history" in vars(estimator)
+
+
 def check_certified(estimator: BaseUnlearner) -> None:
-    if "_history" not in vars(estimator):
+    if not has_record(estimator):
         message = (
             "This %(name)s instance is not fitted yet, or is an export, which has no "
             "rows or certificates. Call 'fit' first, or use the model it came from."
@@ -100,7 +105,7 @@ class Transaction:
     def on(cls, estimator: BaseUnlearner, request_id: Any = None) -> Transaction:
         """Begin a change that a user asks of a fitted estimator."""
         check_certified(estimator)
-        if estimator._is_step:
+        if is_step(estimator):
             raise ValueError(
                 f"This {type(estimator).__name__} is the last step of a skunlearn "
                 "Pipeline, which holds the raw rows. Call this method on the pipeline."
@@ -230,7 +235,9 @@ class Transaction:
 
     def _certify(self, outcome: Outcome, n_removed: int | None, n_added: int) -> None:
         if not isinstance(outcome, Outcome):
-            raise TypeError(f"learn must return an Outcome, got {outcome!r:.60}.")
+            raise TypeError(
+                f"learn and update must return an Outcome, got {outcome!r:.60}."
+            )
         draft, (terms, cache, digest) = self.draft, outcome
         rows = draft._rows
         seeded = terms.kind != "exact" and (terms.seeded or draft._seed is not None)

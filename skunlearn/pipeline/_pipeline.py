@@ -52,6 +52,7 @@ from ..base._protocol import Tags
 from ..base._transaction import (
     Transaction,
     check_certified,
+    has_record,
     is_step,
     lock_of,
     make_step,
@@ -232,7 +233,7 @@ class Pipeline(BaseUnlearner, RecodedPipeline):
 
     def _view(self) -> Any:
         """Return a copy that no commit changes. It takes no lock, so it never waits."""
-        while "_history" in vars(self):
+        while has_record(self):
             now = same_state(self)
             steps = [s if is_placeholder(s) else same_state(s) for s in now._links()]
             if vars(now) is vars(self):  # no commit began meanwhile
@@ -451,9 +452,7 @@ class Pipeline(BaseUnlearner, RecodedPipeline):
             last = None
         own = tags_of(last) if is_unlearner(last) else Tags()
         # Once fitted it keeps what it kept, whatever has become of its last step.
-        keeps_none = (
-            self._call is None if "_history" in vars(self) else own.keeps == "nothing"
-        )
+        keeps_none = self._call is None if has_record(self) else own.keeps == "nothing"
         return Tags(
             "nothing" if keeps_none else "rows", weaker=own.weaker, fits_in_place=True
         )

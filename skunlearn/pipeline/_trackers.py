@@ -133,7 +133,7 @@ def _one_hot(codes: list[np.ndarray], starts: np.ndarray) -> Any:
 
 
 class MinMaxTracker(StepTracker):
-    _summary = "it is refitted only when the last holder of an extreme leaves"
+    _summary = "it is refitted only when an extreme changes"
 
     def indicators(self, step: Any, X: Any) -> Any:
         X = as_floats(X)
@@ -181,7 +181,7 @@ class MaxAbsTracker(StepTracker):
 
 
 class CategoryTracker(StepTracker):
-    _summary = "it is refitted only when a category leaves or becomes infrequent"
+    _summary = "it is refitted only when its categories or their groups change"
 
     @staticmethod
     def _obstacle(step: Any) -> str | None:
