@@ -131,7 +131,8 @@ class NewtonUnlearnLogistic(LogisticUnlearner):
         optimum = solution.optimum
         if self._rescaling is None or optimum.coordinates.origin is None:
             return 0.0
-        far = np.abs(optimum.coordinates.origin) * (self._rescaling.scale != 1)
+        scale, shift = self._rescaling
+        far = np.abs(optimum.coordinates.origin) * ((scale != 1) | (shift != 0))
         sizes = 1 + np.abs(optimum.weights[:, 1:]).sum(axis=0)
         return 10 * ROUNDING * math.sqrt(optimum.total_weight) * float(far @ sizes)
 

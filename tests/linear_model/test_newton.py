@@ -19,7 +19,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.utils.class_weight import compute_sample_weight
 
 from skunlearn import CoreSwapLogistic, NewtonUnlearnLogistic
-from skunlearn._rows._reader import LocalSums
+from skunlearn._rows._reader import LocalReader
 from skunlearn._solvers.linear import expansion
 from skunlearn.linear_model import _classifier
 
@@ -29,12 +29,12 @@ Z = 3.7306  # the analytic Gaussian's noise per unit of shift, at (1, 1e-5)
 class Watched(NewtonUnlearnLogistic):
     """Shows the noise-free weights and the proved bound, which are never released."""
 
-    def _solve(self, *args, **kwargs):
-        solution, released = super()._solve(*args, **kwargs)
+    def _optimise(self, *args, **kwargs):
+        solution, *rest = super()._optimise(*args, **kwargs)
         self._set_weights(solution.optimum.release())
         self.noise_free, self.bound = stacked(self), solution.bound
         self.optimum = solution.optimum
-        return solution, released
+        return solution, *rest
 
 
 def make_data(n=300, d=4, n_classes=2, signal=1.0, seed=0):
@@ -171,7 +171,7 @@ def test_the_bound_is_nearly_tight_and_fails_if_weakened(monkeypatch):
 def test_requests_make_no_pass_over_many_rows(monkeypatch, n_classes):
     X, y = make_data(40_000, 5, n_classes, signal=0.3)
     model = Watched().fit(X, y)
-    monkeypatch.setattr(LocalSums, "reduce", None)
+    monkeypatch.setattr(LocalReader, "reduce", None)
     for row in range(50):
         model.unlearn(row)
     distance, bound = distance_and_bound(model, X, y, np.arange(len(y)) >= 50)
@@ -303,17 +303,17 @@ def test_unlearning_looks_like_retraining(hostile, delta):
 
 def test_that_comparison_fails_with_the_update_off(hostile, monkeypatch):
     retrained = whitened_releases(*hostile, unlearn=False, n_draws=100)
-    solve = NewtonUnlearnLogistic._solve
+    optimise = NewtonUnlearnLogistic._optimise
 
-    def stay(self, goal, leaving, warm):
-        solution, released = solve(self, goal, leaving, warm)
-        if leaving is not None:
+    def stay(self, rows, change, *args, **kwargs):
+        solution, released, cache = optimise(self, rows, change, *args, **kwargs)
+        if change is not None:
             solution = solution._replace(
                 optimum=replace(solution.optimum, weights=released)
             )
-        return solution, released
+        return solution, released, cache
 
-    monkeypatch.setattr(NewtonUnlearnLogistic, "_solve", stay)
+    monkeypatch.setattr(NewtonUnlearnLogistic, "_optimise", stay)
     ignored = whitened_releases(*hostile, unlearn=True, n_draws=100)
     with pytest.raises(AssertionError):
         assert_same_distribution(ignored, retrained, 1 / Z)

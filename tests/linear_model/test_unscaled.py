@@ -19,9 +19,9 @@ from skunlearn.linear_model import _classifier
 class Watched(NewtonUnlearnLogistic):
     """Shows the solution, which is never released."""
 
-    def _solve(self, *args, **kwargs):
-        self.solution, released = super()._solve(*args, **kwargs)
-        return self.solution, released
+    def _optimise(self, *args, **kwargs):
+        self.solution, *rest = super()._optimise(*args, **kwargs)
+        return self.solution, *rest
 
     def noise_covariance(self):
         optimum = self.solution.optimum

@@ -161,8 +161,9 @@ class Expansion:
     def without(self, block: Block | None, problem: Problem) -> Expansion:
         """Take out a block's rows, and take on the problem's penalty."""
         new, loss, anchor = copy.copy(self), problem.loss, self.anchor
-        if block is None:  # rows have only arrived, so there are no constants to grow
+        if block is None:  # rows have only arrived
             new._set_hessian(self.hessian, problem)
+            new.constants = None
             return new
         removed = new._take_in(block, loss, -1)
         new._set_hessian(self.hessian - removed, problem)
@@ -234,8 +235,14 @@ class Expansion:
             new.watch = Watch(self.watch.block, problem.loss, self.centre, weights)
         return new
 
-    def measured(self, problem: Problem, metric: np.ndarray) -> Expansion:
-        """Prove the constants afresh, in place of those that deletions have grown."""
+    def measured(
+        self, problem: Problem, metric: np.ndarray, lost: np.ndarray | None = None
+    ) -> Expansion:
+        """Prove the constants afresh, in place of those that deletions have grown.
+
+        ``lost`` is the metric's diagonal for the rows that may have been subtracted
+        from the anchor's gradient, which still holds their rounding.
+        """
         if self.factor is None:
             return self
         new, hessian = copy.copy(self), self._penalised()
@@ -248,13 +255,19 @@ class Expansion:
         if is_loose and is_stale and self.watch is None:
             new.leverage, growth = exact_leverage(problem, hessian, self.factor), 1.0
         stretch = bound(metric)
-        rounding = self._rounding(problem, metric.diagonal(), math.sqrt(stretch))
+        rounding = self._rounding(problem, metric.diagonal(), math.sqrt(stretch), lost)
         new.constants = Constants(stretch, growth, rounding)
         if self.watch is None and len(new.leverage.watched):
             new.watch = new._watch(problem)
         return new
 
-    def _rounding(self, problem: Problem, metric: np.ndarray, stretch: float) -> float:
+    def _rounding(
+        self,
+        problem: Problem,
+        metric: np.ndarray,
+        stretch: float,
+        lost: np.ndarray | None,
+    ) -> float:
         """Allow for rounding in the logits, and in each of the gradient's sums."""
         assert self.factor is not None
         weights = self.anchor.weights
@@ -264,6 +277,9 @@ class Expansion:
         if ROUNDING * of_sums * stretch > _NEGLIGIBLE:
             # That overrates a huge row that is well predicted, so look at the rows.
             of_sums = effects @ problem.gradient_sizes(weights).ravel()
+        if lost is not None:
+            lost = np.tile(lost, len(weights))
+            of_sums += effects @ np.sqrt(4 * self.anchor.noise * lost)
         of_rotation = problem.blur * (effects.sum() + np.linalg.norm(weights))
         return ROUNDING * (of_logits + of_sums + of_rotation)
 

@@ -42,7 +42,7 @@ class Leverage:
             scales = self.reference.diagonal()[: len(problem.penalty)]
             reach = max(self.reach, _rough_reach(block.longest(scales), problem.loss))
             return replace(self, reach=reach, bulk_reach=reach)
-        reaches = _reaches(self.roots, block) * (block.weight > 0)
+        reaches = np.where(block.weight > 0, _reaches(self.roots, block), 0)
         reach = max(self.reach, float(reaches.max()))
         watched = np.r_[self.watched, block.positions[reaches > self.bulk_reach]]
         if len(watched) > 2 * _most_watched(problem, len(self.reference)):

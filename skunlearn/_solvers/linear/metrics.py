@@ -69,8 +69,8 @@ def centring(problem: Problem, squares: np.ndarray) -> Coordinates:
 class TwofoldOptimum(Optimum):
     """An optimum that is rounded to float64 only once its noise is on it.
 
-    ``metric`` and ``coordinates`` serve to measure. Noise is shaped by ``inner``, which is
-    the metric for the features times ``turn``, where nothing cancels.
+    ``metric`` and ``coordinates`` serve to measure. Noise is shaped by ``inner``, which
+    is the metric for the features times ``turn``, where nothing cancels.
     """
 
     inner: Any = None

@@ -126,6 +126,8 @@ def _changed(gram: Gram, blocks: Moves, penalty: np.ndarray) -> tuple[Gram, Any]
     with np.errstate(over="ignore", invalid="ignore"):
         sums = gram.sums.changed(blocks.map(_terms))
     now, gross = sums.now, sums.gross
+    if blocks.added is not None and not np.isfinite(gross.matrix).all():
+        return gram, None
     metric = _factor(now.matrix, penalty, gross.matrix.diagonal(), _MAX_LOSS)
     if (
         metric is None
@@ -246,15 +248,20 @@ def solve_narrow(
     problem = turned
     leverage, model = cache.leverage, cache.expansion
     if blocks.added is not None:
-        leverage = leverage.covering(blocks.added, problem)
-    if model is not None and blocks.added is not None:
-        model = model.with_rows(blocks.added, leverage, problem)
+        with np.errstate(over="ignore", invalid="ignore"):  # then no bound is proved
+            leverage = leverage.covering(blocks.added, problem)
+            if model is not None:
+                model = model.with_rows(blocks.added, leverage, problem)
     if model is not None:
         model = model.without(blocks.removed, problem)
     if model is None or model.factor is None:
         model = Expansion(problem, problem.slope(cache.weights), leverage)
     if model.constants is None:
-        model = model.measured(problem, plus_diagonal(gram.matrix, problem.penalty))
+        removed = gram.sums.removed
+        lost = None if removed is None else removed.matrix.diagonal()
+        model = model.measured(
+            problem, plus_diagonal(gram.matrix, problem.penalty), lost
+        )
     search = Search(goal, gram.weight)
     return _solution(
         gram, metric, _refine(problem, gram, model, search, step_done), search
