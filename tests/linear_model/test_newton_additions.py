@@ -331,7 +331,7 @@ def test_behind_a_scaler_a_change_succeeds_where_a_fit_does():
 
 
 def trace_of_the_old_scaler():
-    """Return how far a deleted row moves the noise-free weight, in units of the noise."""
+    """Return how far a deleted row moves the weight, in units of the noise."""
     rng = np.random.default_rng(0)
     z = rng.normal(size=(40, 1))
     X, y = 1e12 + z, z[:, 0] + rng.normal(size=40) > 0
