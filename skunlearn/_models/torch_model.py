@@ -19,6 +19,7 @@ try:
     from torch.func import functional_call, vjp, vmap
 
     from . import torch_modules
+    from .torch_isolation import Isolation
     from .torch_lookups import CheckedLookups
 except ImportError as error:
     raise ImportError(
@@ -62,7 +63,7 @@ class TorchModel:
             self._module = torch_modules.build(factory, n_outputs)
         if private:
             torch_modules.refuse_batch_statistics(self._module)
-        self._layers = torch_modules.own_containers(self._module)
+        self._isolations: dict[bool, Isolation] = {}
         self.vectorises = True
         parameters = dict(self._module.named_parameters())
         trainable = {k: p for k, p in parameters.items() if p.requires_grad}
@@ -102,7 +103,7 @@ class TorchModel:
         return {name: t.cpu().numpy().copy() for name, t in self._fixed.items()}
 
     def outputs(self, weights: np.ndarray, X: Any) -> np.ndarray:
-        self._module.eval()
+        self._set_mode(training=False)
         learnt = self.unflatten(self.flat(weights))
 
         def call(inputs: Any) -> Any:
@@ -117,7 +118,7 @@ class TorchModel:
     def forward(
         self, weights: np.ndarray, X: Any, *, per_row: bool
     ) -> "PerRowPass | SummedPass":
-        self._module.train()
+        self._set_mode(training=True)
         return (PerRowPass if per_row else SummedPass)(self, weights, X)
 
     def to_module(self, weights: np.ndarray) -> Any:
@@ -129,6 +130,12 @@ class TorchModel:
         """Name the stock layers in the module whose gradient jumps."""
         names = {type(layer).__name__ for layer in self._module.modules()}
         return sorted(name for name in names if any(k in name for k in _KINKED))
+
+    def _set_mode(self, *, training: bool) -> None:
+        self._module.train(training)  # which a layer may override, to set attributes
+        if training not in self._isolations:
+            self._isolations[training] = Isolation(self._module, strict=self._private)
+        self.forgetful = self._isolations[training].forgetful
 
     # What the passes share
 
@@ -161,7 +168,7 @@ class TorchModel:
         return [slice(start, start + size) for start in range(0, X.shape[0], size)]
 
     def call(self, tensors: dict[str, Any], inputs: Any) -> Any:
-        with torch_modules.forgetful(self._layers):
+        with self.forgetful():
             outputs = functional_call(self._module, tensors, (inputs,))
         if not isinstance(outputs, torch.Tensor):
             raise ValueError(
@@ -196,12 +203,18 @@ class TorchModel:
         def gradient(row: Any, error: Any) -> Any:
             if not self.vectorises:  # plain autograd runs more than `vjp` does
                 leaves = _leaves(weights)
-                return _gradient(self.call_alone(leaves, row), leaves, error)
+                return self.gradient_alone(self.call_alone(leaves, row), leaves, error)
             _, pull_back = vjp(lambda own: self.call_alone(own, row), weights)
-            return _joined(pull_back(error)[0].values())
+            with self.forgetful():
+                return _joined(pull_back(error)[0].values())
 
         with torch.enable_grad():
             return self._each_row(gradient, inputs, errors)
+
+    def gradient_alone(self, outputs: Any, leaves: dict[str, Any], error: Any) -> Any:
+        """Back-propagate one row, and undo what a backward hook stores of it."""
+        with self.forgetful():
+            return _gradient(outputs, leaves, error)
 
     def call_alone(self, weights: dict[str, Any], row: Any) -> Any:
         """Run one row on copies, so that no other reads what a layer writes to them."""
@@ -324,7 +337,7 @@ class PerRowPass:
             if place in self._graphs:
                 rows = zip(self._graphs.pop(place), own, strict=True)
                 gradients = torch.stack(
-                    [_gradient(o, self._leaves, e) for o, e in rows]
+                    [model.gradient_alone(o, self._leaves, e) for o, e in rows]
                 )
             else:
                 inputs = model.inputs(self._X[chunk])

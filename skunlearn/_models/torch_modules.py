@@ -2,12 +2,8 @@
 
 import copy
 import inspect
-from collections import deque
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
-import numpy as np
 import torch
 from torch import nn
 from torch.nn.utils.prune import BasePruningMethod
@@ -15,7 +11,6 @@ from torch.nn.utils.spectral_norm import SpectralNorm
 from torch.nn.utils.weight_norm import WeightNorm
 
 EMBEDDINGS = (nn.Embedding, nn.EmbeddingBag)
-_CONTAINERS = (list, dict, set, deque, np.ndarray)
 # Hooks that compute a layer's weight from its parameters, before each call.
 _WEIGHT_HOOKS = (BasePruningMethod, SpectralNorm, WeightNorm)
 
@@ -109,26 +104,3 @@ def filled_copy(module: Any, tensors: dict[str, Any], device: Any) -> Any:
                 if isinstance(hook, _WEIGHT_HOOKS):
                     hook(layer, ())
     return module
-
-
-def own_containers(module: Any) -> list[tuple[Any, list[str]]]:
-    """List each layer, with the containers in which a call could leave something."""
-    stock = vars(nn.Module()).keys() - {"_buffers", "_parameters"}
-    layers = []
-    for layer in module.modules():
-        names = [k for k, v in vars(layer).items() if isinstance(v, _CONTAINERS)]
-        layers.append((layer, [name for name in names if name not in stock]))
-    return layers
-
-
-@contextmanager
-def forgetful(layers: list[tuple[Any, list[str]]]) -> Iterator[None]:
-    """Undo what a call stores on the layers, so that no later row can read it."""
-    before = [vars(layer) for layer, _ in layers]
-    try:
-        for (layer, containers), own in zip(layers, before, strict=True):
-            layer.__dict__ = own | {name: copy.copy(own[name]) for name in containers}
-        yield
-    finally:
-        for (layer, _), own in zip(layers, before, strict=True):
-            layer.__dict__ = own
