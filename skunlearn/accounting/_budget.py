@@ -1,7 +1,7 @@
 """From noise records to a budget, and back."""
 
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import lru_cache
@@ -22,12 +22,16 @@ _MOST_EPSILON_TO_SPEND = 1e50
 
 # Past these a grid of losses is too slow, or overflows, and a closed form answers.
 _GRID_RUNS = 10**9
-_GRID_RECORDS = 10**4
+_GRID_RECORDS = 300
 _GRID_GROUP = 10**6
 _GRID_SAMPLED = 1000
 _GRID_SHIFT = 1e50
 _GRID_DELTA = 1e-290
 _DELTA_TAIL = 1e-20
+# A unit in a Laplace batch costs the grid as much time as this many in a Gaussian one.
+_LAPLACE_COST = 10
+# Past _GRID_RECORDS, mechanisms whose settings are within this ratio count as one.
+_ALIKE = 1.02
 
 
 def epsilon_spent(
@@ -51,10 +55,12 @@ def epsilon_spent(
 
     Notes
     -----
-    A looser bound in closed form answers at once if runs times units are over 10**9,
-    or there are over 10**4 distinct mechanisms or 10**6 units. So it does for a group
-    if the number of mechanisms, plus the units expected in a batch of each subsampled
-    one, is over 1,000.
+    A bound in closed form answers at once if runs times units are over 10**9, or there
+    are over 300 distinct mechanisms or 10**6 units. So it does for a group if the
+    number of mechanisms, plus the units expected in a batch of each subsampled one, is
+    over 1,000, where a unit in a Laplace batch counts as ten. That bound is looser, and
+    far looser for small sampling rates. So where there are over 300 mechanisms, those
+    whose multipliers and rates are within 2% first count as the least private of them.
 
     Examples
     --------
@@ -223,7 +229,30 @@ def _merge(noise: Iterable[NoiseRecord], group_size: int) -> tuple[NoiseRecord, 
             raise TypeError(f"noise must hold NoiseRecord objects, got {record!r}.")
         if record.count and record.sampling_rate:
             counts[replace(record, count=1)] += record.count
-    return tuple(replace(record, count=count) for record, count in counts.items())
+    records = tuple(replace(record, count=count) for record, count in counts.items())
+    return records if len(records) <= _GRID_RECORDS else _pooled(records)
+
+
+def _pooled(records: tuple[NoiseRecord, ...]) -> tuple[NoiseRecord, ...]:
+    """Give mechanisms that are alike the least noise and the highest rate of any."""
+    least = min(record.multiplier for record in records)
+    if least == 0:
+        return records
+    pools = defaultdict(list)
+    for record in records:
+        # From the least, so that scaling all multipliers leaves the pools as they are.
+        noise = math.log(record.multiplier, _ALIKE) - math.log(least, _ALIKE)
+        rate = math.log(record.sampling_rate, _ALIKE)
+        pools[record.distribution, noise // 1, rate // 1].append(record)
+    return tuple(
+        replace(
+            pool[0],
+            multiplier=min(record.multiplier for record in pool),
+            sampling_rate=max(record.sampling_rate for record in pool),
+            count=sum(record.count for record in pool),
+        )
+        for pool in pools.values()
+    )
 
 
 def _pure_epsilon(records: Iterable[NoiseRecord], group_size: int) -> float:
@@ -244,7 +273,12 @@ def _pure_epsilon(records: Iterable[NoiseRecord], group_size: int) -> float:
 
 def _fits_a_grid(records: tuple[NoiseRecord, ...], group_size: int) -> bool:
     """Tell whether the distribution of the loss is quick to compute, and finite."""
-    rates = [record.sampling_rate for record in records if record.sampling_rate < 1]
+    rates = [
+        record.sampling_rate
+        * (_LAPLACE_COST if record.distribution == "laplace" else 1)
+        for record in records
+        if record.sampling_rate < 1
+    ]
     return (
         len(records) <= _GRID_RECORDS
         and sum(record.count for record in records) <= _GRID_RUNS / group_size

@@ -68,3 +68,31 @@ def test_very_wide_laplace_noise_keeps_the_digits_of_its_loss():
 def test_calibration_meets_an_extreme_budget(count, epsilon):
     noise = calibrate_noise([NoiseRecord("gaussian", 1.0, 0.1, count)], epsilon, 1e-5)
     assert 0 < epsilon_spent(noise, 1e-5) <= epsilon
+
+
+@pytest.mark.parametrize(
+    ("noise", "group_size"),
+    [
+        ([NoiseRecord("gaussian", 1.03**i, 0.01, 100) for i in range(301)], 1),
+        ([NoiseRecord("laplace", 3.0, 0.25)], 3900),
+    ],
+    ids=["many mechanisms", "a Laplace group"],
+)
+def test_no_grid_is_built_where_it_would_be_slow(monkeypatch, noise, group_size):
+    monkeypatch.delattr(_budget, "TotalLoss")
+    assert 1 < epsilon_spent(noise, 1e-5, group_size) < math.inf
+
+
+def test_many_mechanisms_that_are_alike_lie_just_above_the_analytic_gaussian():
+    multipliers = [100 + i / 100 for i in range(2000)]
+    exact = gaussian_epsilon(sum(m**-2 for m in multipliers) ** -0.5, 1e-5)
+    noise = [NoiseRecord("gaussian", m) for m in multipliers]
+    assert exact <= epsilon_spent(noise, 1e-5) < 1.02 * exact
+    assert 0.98 < epsilon_spent(calibrate_noise(noise, 1.0, 1e-5), 1e-5) <= 1
+
+
+def test_mechanisms_that_are_alike_take_the_highest_rate_among_them():
+    rates = [0.01 + i / 10**8 for i in range(400)]
+    noise = [NoiseRecord("laplace", 2.0, rate) for rate in rates]
+    exact = sum(math.log1p(rate * math.expm1(0.5)) for rate in rates)
+    assert exact <= epsilon_spent(noise, 0) < 1.02 * exact
