@@ -285,9 +285,7 @@ class RateConstrainedDPClassifier(
         self.groups_, groups = [None], np.zeros(len(labels), dtype=np.intp)
         if self._has_groups:
             self.groups_, groups = rows.labels(_GROUPS).tolist(), rows.retained(_GROUPS)
-        task = "unlearn" if len(rows.removed) else "fit"
-        owners = owners_of(rows, self.privacy_unit)
-        return Outcome(self._guarantee(self._train(task, X, labels, groups, owners)))
+        return Outcome(self._guarantee(self._train(rows, X, labels, groups)))
 
     def update(self, rows: RowStore, change: Change, cache: None) -> Outcome | None:
         if self.keep_data:
@@ -307,14 +305,16 @@ class RateConstrainedDPClassifier(
         rows.drop("group")
 
     def _train(
-        self, task: str, X: Any, labels: np.ndarray, groups: np.ndarray, owners: Any
+        self, rows: RowStore, X: Any, labels: np.ndarray, groups: np.ndarray
     ) -> Plan:
+        task = "unlearn" if len(rows.removed) else "fit"
+        owners = owners_of(rows, self.privacy_unit)
         constraints = resolve_constraints(self.constraints)
         classes = self.classes_.tolist()
         system = RateSystem(constraints, self.bound, self.groups_, classes)
         _findings.warn_of_idle(constraints, self.groups_, self._has_groups)
         n_units = len(labels) if owners is None else int(owners.max()) + 1
-        if task == "fit":
+        if task == "fit" or len(rows.added):
             warn_of_large_delta(self.epsilon, self.delta, n_units, self.privacy_unit)
         plan = self._plan(n_units, self.histogram_noise if len(system) else "gaussian")
         rng = self.generator("model")

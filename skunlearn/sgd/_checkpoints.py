@@ -161,8 +161,9 @@ class BaseRewind(BaseSGDUnlearner):
             unit="id" if self.privacy_unit == "id" else "row",
             noise=tuple(NoiseRecord(**record) for record in self._noise),
             assumptions=(
-                f"The number of {self.privacy_unit}s at fit, and after each addition, "
-                "is public, as are the sampling rate, noise and divisor that follow from it.",
+                f"The number of {self.privacy_unit}s at fit, and after each addition "
+                "or correction, is public, as are the sampling rate, noise and divisor "
+                "that follow from it.",
                 *[_WHOLE_IDS_ARE_PUBLIC] * (self.privacy_unit == "id"),
                 *self._target_assumptions(),
                 *self._model_assumptions(),
@@ -181,7 +182,8 @@ class BaseRewind(BaseSGDUnlearner):
                 raise ValueError("privacy_unit='id' needs sample_ids in fit.")
             sizes = _id_sizes(owners)
         if rows.n_total != self._n_calibrated:
-            # A request that starts over keeps these, so that no certificate shows it.
+            # Rows have arrived. A deletion that starts over keeps these, so that no
+            # certificate shows it.
             self._n_calibrated = rows.n_total
             n_units = len(positions) if owners is None else len(np.unique(owners))
             warn_of_large_delta(self.epsilon, self.delta, n_units, self.privacy_unit)

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 from private_data import unfair
+from scipy import sparse
 from sklearn.pipeline import make_pipeline
 
 from skunlearn import PrivateScaler, RateConstrainedDPClassifier
@@ -175,7 +176,7 @@ def test_no_unit_moves_a_sum_by_more_than_its_sensitivity(
 
 def saved_state(model):
     state = model.__getstate__()
-    for certificate in state["history_"]:
+    for certificate in state["record"]["history"]:
         del certificate["created"]
     return pickle.dumps(state)
 
@@ -186,6 +187,19 @@ def test_nothing_but_the_noisy_sums_depends_on_the_rows(params, spy):
     spy.start_replay()
     other_X, other_y, other_groups = unfair(400, seed=1)
     second = fit(7 * other_X, other_y, other_groups, IDS[::-1] + 1000, **params)
+    assert saved_state(second) == saved_state(first)
+
+
+@pytest.mark.parametrize("unit", ["row", "id"])
+def test_the_types_of_the_rows_and_ids_leave_no_trace(unit, spy):
+    first = fit(privacy_unit=unit)
+    spy.start_replay()
+    other = sparse.csr_array(np.float32(X > 1))
+    second = fit(
+        other, ids=[f"person {i % 100}" for i in range(400)], privacy_unit=unit
+    )
+    assert saved_state(second) == saved_state(first)
+    second.unlearn(ids="person 3"), first.unlearn(ids=10**6)
     assert saved_state(second) == saved_state(first)
 
 
@@ -222,6 +236,7 @@ def test_no_unit_moves_the_scalers_sums_by_more_than_one(unit, spy, monkeypatch)
     assert max(changes) == pytest.approx(1.0)
 
 
+@pytest.mark.filterwarnings("ignore:There are too few rows")
 def test_a_gap_in_a_frames_index_is_not_saved():
     frame = pytest.importorskip("pandas").DataFrame(X[:21])
     for model in (

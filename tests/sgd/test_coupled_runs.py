@@ -142,7 +142,7 @@ def test_a_linear_models_constants_hold_for_any_row(estimator, n_classes):
     y = np.arange(400) % n_classes if n_classes else rng.normal(size=400) * 10
     model = estimator(certify="output", max_steps=5, radius=0.5).fit(X, y)
     dynamics = Dynamics(**model._dynamics)
-    objective = model._objective(model._fitted_model())
+    objective = model._objective(model._rows, model._fitted_model())
     slopes, curvatures = [], []
     for row in np.arange(400)[:, None]:
         gradient = objective.damped(iter([row, row]), model.data_norm)

@@ -110,7 +110,7 @@ def test_a_request_sees_deleted_rows_only_through_the_checkpoint(estimator, y):
         setattr(other, name, getattr(model, name))
     states = [m.unlearn(deleted).__getstate__() for m in (model, other)]
     for state in states:
-        for entry in state["history_"]:
+        for entry in state["record"]["history"]:
             del entry["created"]
     np.testing.assert_equal(*states)
 
@@ -133,7 +133,7 @@ def test_the_pickle_has_no_seed_generator_or_optimiser():
     for word in (b"Generator", b"PCG64", b"SeedSequence", b"Adam", b"_solvers"):
         assert word not in saved
     state = model.__getstate__()
-    assert state["_seed"] is None
+    assert state["record"]["seed"] is None
 
     def arrays(value):
         if isinstance(value, dict):

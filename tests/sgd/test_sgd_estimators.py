@@ -8,7 +8,7 @@ from sklearn.base import clone, is_classifier
 from sklearn.datasets import make_classification, make_regression
 from sklearn.linear_model import LogisticRegression, Ridge
 
-from skunlearn._rows import Request, Rows
+from skunlearn._rows import Batch, Request, open_rows
 from skunlearn._solvers.sgd.batches import uniform_batches
 from skunlearn.sgd import (
     DescentToDeleteClassifier,
@@ -283,7 +283,8 @@ def test_callbacks_see_progress_and_cannot_cut_a_run_short():
 
 @pytest.mark.parametrize("n_deleted", [100, 195])
 def test_batches_are_uniform_on_the_retained_rows(n_deleted):
-    rows = Rows({"X": X[:200]}).without(Request(np.arange(n_deleted), by_id=False))
+    rows = open_rows(Batch.of({"X": X[:200]}, None), "rows")
+    rows = rows.staged(Request(np.arange(n_deleted)))
     draws = uniform_batches(rows, 50, np.random.default_rng(0))
     counts = np.bincount(np.concatenate([next(draws) for _ in range(100)]))
     assert counts[:n_deleted].sum() == 0
