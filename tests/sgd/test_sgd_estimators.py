@@ -213,7 +213,7 @@ def test_targets_are_clipped_to_the_declared_range():
         (RewindToDeleteClassifier(epsilon=np.nan), "epsilon"),
         (RewindToDeleteClassifier(epsilon=np.inf), "epsilon"),
         (RewindToDeleteClassifier(privacy_unit="id"), "needs sample_ids"),
-        (RewindToDeleteClassifier(classes=[0, 1]), r"not in `classes`: \[2\]"),
+        (RewindToDeleteClassifier(classes=[0, 1]), r"not in `classes`: 2\."),
         (RewindToDeleteClassifier(hidden_layer_sizes=(0,)), "positive integers"),
         (RewindToDeleteClassifier(device="cuda"), "needs module="),
         (RewindToDeleteClassifier(**OUTPUT, learning_rate=1), "only stable below"),
