@@ -14,6 +14,7 @@ from contextlib import suppress
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 from sklearn.base import clone
 from sklearn.pipeline import Pipeline
 from sklearn.utils import get_tags
@@ -26,6 +27,8 @@ from ._kinds import library_of
 Categories = list[list[Any]]
 
 _READS_ROWS = ("apply", "decision_", "predict", "score", "staged_", "transform")
+# With more groups of new values than this, first see whether their codes matter.
+_MAX_GROUPS = 32
 
 
 def is_categorical(column: Any) -> bool:
@@ -63,43 +66,129 @@ def _with_column(X: Any, name: Any, column: Any) -> Any:
     return X
 
 
-def call_recoded(method: Callable[[Any], Any], X: Any, categories: Any) -> Any:
-    """Call a method of a model on X, with the categories that the model knows.
+def _column(X: Any, name: Any) -> Any:
+    return X if len(X.shape) == 1 else X[name]
 
-    Any other value is passed on as it is, unless the model cannot take a longer list,
-    as ``get_dummies`` and XGBoost cannot. It then counts as missing.
-    """
-    if not categories or not (hasattr(X, "iloc") or library_of(X) == "polars"):
-        return method(X)
+
+def _recode(X: Any, categories: Any) -> tuple[Any, dict[Any, Any]]:
+    """Return X with other values as missing, and the columns in a form that has them."""
     forms = _polars_forms if library_of(X) == "polars" else _pandas_forms
-    longer = []
+    longer = {}
     for name, values in categories:
-        is_series = len(X.shape) == 1
-        if (is_series or name in X.columns) and is_categorical(
-            column := X if is_series else X[name]
+        if (len(X.shape) == 1 or name in X.columns) and is_categorical(
+            column := _column(X, name)
         ):
             known, *others = forms(column, values)
             X = _with_column(X, name, known)
-            longer += [(name, form) for form in others]
+            longer |= {name: form for form in others}
+    return X, longer
+
+
+def with_categories(X: Any, categories: Categories) -> Any:
+    """Give a frame's columns these categories. Any other value becomes missing."""
+    return _recode(X, categories)[0]
+
+
+def call_recoded(method: Callable[[Any], Any], X: Any, categories: Any) -> Any:
+    """Call a method of a model on X, with the categories that the model knows.
+
+    Any other value is passed on with the next code, unless the model cannot take a
+    longer list, as ``get_dummies`` and XGBoost cannot. It then counts as missing.
+    """
+    if not categories or not (hasattr(X, "iloc") or library_of(X) == "polars"):
+        return method(X)
+    X, longer = _recode(X, categories)
     if not longer:
         return method(X)
-    return _with_others(method, X, longer)
+    result, X, passed = _with_others(method, X, longer)
+    return _apart(method, X, [c for c in categories if c[0] in passed], result)
 
 
-def _with_others(method: Callable[[Any], Any], X: Any, longer: list[Any]) -> Any:
-    """Try each longer list, since only running a user's code shows if it suits."""
+def _with_others(
+    method: Callable[[Any], Any], X: Any, longer: dict[Any, Any]
+) -> tuple[Any, Any, list[Any]]:
+    """Try each longer list, since only running a user's code shows if it suits.
+
+    Return the result, the frame that gave it, and the columns whose list did suit.
+    """
     try:
         result = method(X)
     except Exception:  # it takes no missing value, so there is no choice
-        for name, column in longer:
+        for name, column in longer.items():
             X = _with_column(X, name, column)
-        return method(X)
-    for name, column in longer:
+        return method(X), X, list(longer)
+    passed = []
+    for name, column in longer.items():
         with suppress(Exception):
             other = method(trial := _with_column(X, name, column))
             if np.shape(other) == np.shape(result):
                 X, result = trial, other
+                passed.append(name)
+    return result, X, passed
+
+
+def _codes(column: Any) -> np.ndarray:
+    if library_of(column) == "polars":
+        return column.to_physical().cast(int).fill_null(-1).to_numpy()
+    return column.cat.codes.to_numpy().astype(int)
+
+
+def _apart(method: Callable[[Any], Any], X: Any, categories: Any, result: Any) -> Any:
+    """Work a result out again in groups of rows, so that none depends on its batch.
+
+    Two new values cannot both have the next code in one frame.
+    """
+    beyond = [_codes(_column(X, name)) - len(values) for name, values in categories]
+    has_rows = getattr(result, "shape", ())[:1] == (len(X),)
+    if not (has_rows and np.max(beyond, initial=0)):
+        return result
+    # A known value can go with any other, so it joins those that have the next code.
+    groups = np.unique(np.clip(beyond, 0, None), axis=1, return_inverse=True)[1].ravel()
+    order = np.argsort(groups, kind="stable")
+
+    def on(rows: np.ndarray) -> Any:
+        part, longer = _recode(_rows_of(X, rows), categories)
+        for name, column in longer.items():
+            part = _with_column(part, name, column)
+        return method(part)
+
+    members = np.split(order, np.flatnonzero(np.diff(groups[order])) + 1)
+    # Parameters with an entry for each row, for one, do not fit a group.
+    with suppress(Exception):
+        if len(members) > _MAX_GROUPS:
+            last = np.sort(np.concatenate(members[-_MAX_GROUPS:]))
+            if _are_equal(on(last), _rows_of(result, last)):  # it goes by the values
+                return result
+        return _rows_of(_stacked(list(map(on, members)), result), np.argsort(order))
     return result
+
+
+def _rows_of(table: Any, rows: np.ndarray) -> Any:
+    return table.iloc[rows] if hasattr(table, "iloc") else table[rows]
+
+
+def _are_equal(first: Any, second: Any) -> bool:
+    if sparse.issparse(first):
+        return not (first != second).nnz
+    first, second = np.asarray(first), np.asarray(second)
+    if first.dtype.kind == "f":
+        return np.allclose(first, second, rtol=1e-12, atol=0, equal_nan=True)
+    return np.array_equal(first, second)
+
+
+def _stacked(parts: list[Any], like: Any) -> Any:
+    if sparse.issparse(like):
+        return type(like)(sparse.vstack(parts))
+    if library_of(like) == "polars":
+        import polars as pl
+
+        kind = like.dtype if len(like.shape) == 1 else like.schema
+        return pl.concat([part.cast(kind) for part in parts])
+    if hasattr(like, "iloc"):
+        import pandas as pd
+
+        return pd.concat(parts).astype(like.dtypes)
+    return np.concatenate(parts)
 
 
 def _starts_at_zero(key: Any, length: int) -> bool:
@@ -170,13 +259,20 @@ def as_in_stock(name: str) -> Any:
     return available_if(is_offered)
 
 
-def _recoding(name: str, *, takes_rows: bool = True) -> Any:
+def _recoding(name: str) -> Any:
     @functools.wraps(getattr(Pipeline, name))
     def method(self: RecodedPipeline, X: Any, *args: Any, **params: Any) -> Any:
         view = self._view()
         stock = getattr(super(RecodedPipeline, view), name)
-        categories = view._categories if takes_rows else None
-        return call_recoded(lambda X: stock(X, *args, **params), X, categories)
+        return call_recoded(lambda X: stock(X, *args, **params), X, view._categories)
+
+    return as_in_stock(name)(method)
+
+
+def _on_view(name: str) -> Any:
+    @functools.wraps(getattr(Pipeline, name))
+    def method(self: RecodedPipeline, *args: Any, **params: Any) -> Any:
+        return getattr(super(RecodedPipeline, self._view()), name)(*args, **params)
 
     return as_in_stock(name)(method)
 
@@ -193,7 +289,7 @@ class RecodedPipeline(Pipeline):
     score_samples = _recoding("score_samples")
     score = _recoding("score")
     transform = _recoding("transform")
-    inverse_transform = _recoding("inverse_transform", takes_rows=False)
+    inverse_transform = _on_view("inverse_transform")
 
     def _view(self) -> Any:
         """Return the pipeline on which one prediction is made."""

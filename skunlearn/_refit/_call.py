@@ -15,6 +15,7 @@ from sklearn.utils import get_tags
 from .._compat import _num_samples, alias_of
 from .._nested import is_unlearner, overridden, settings
 from .._rows import RowStore, is_per_row
+from ._categories import like_X, warn_of_frozen_codes
 from ._copies import Copies, find_copies, keep_copies_of, own_copy
 from ._splits import following, is_fixed_split
 
@@ -43,6 +44,7 @@ class FitCall(NamedTuple):
         _check_not_pairwise(model)
         if X is None:
             raise ValueError("X is None, but a model that forgets needs rows to keep.")
+        warn_of_frozen_codes(model, X)
         # A validation set may happen to be as long as X.
         per_row = {
             name: _COLUMN + name
@@ -113,12 +115,13 @@ class FitCall(NamedTuple):
         return self._replace(constants=constants, copies=copies)
 
     def arguments(
-        self, rows: RowStore, positions: np.ndarray
+        self, model: Any, rows: RowStore, positions: np.ndarray
     ) -> tuple[Any, Any, dict[str, Any]]:
         """Return X, y and the fit parameters for some rows, as copies."""
         params = {k: rows.take(column, positions) for k, column in self.per_row.items()}
-        params |= copy.deepcopy(self.on(positions).constants)
-        return rows.take("X", positions), rows.take("y", positions), params
+        X = rows.take("X", positions)
+        params |= like_X(model, X, copy.deepcopy(self.on(positions).constants))
+        return X, rows.take("y", positions), params
 
     def settings(self) -> Any:
         """Restore the global settings that the fit ran under."""

@@ -24,10 +24,13 @@ from .._nested import (
     is_sampler,
     library_of,
     parts,
+    settings,
 )
-from .._nested._recoder import is_categorical
+from .._nested._recoder import is_categorical, with_categories
 from .._rows import RowStore
 from .._rows._frames import is_frame
+from ..exceptions import warn_caller
+from ._copies import map_members
 
 # These match categories by value, whatever their codes.
 _BY_VALUE = ("sklearn", "lightgbm")
@@ -100,6 +103,51 @@ def categories_for(model: Any, rows: RowStore, positions: np.ndarray) -> Categor
     ]
     columns = _columns(rows.take("X", positions)) if read else []
     return [[columns[place].name, _values(columns[place])] for place in read]
+
+
+def _may_read_codes(part: Any) -> bool:
+    """Judge one estimator, fitted or not, apart from those within it."""
+    if isinstance(part, FunctionTransformer):
+        return part.func is not None
+    if isinstance(part, FrozenEstimator):
+        return _fate(part, None, None) == _Fate.READ
+    is_by_value = library_of(part) in (*_BY_VALUE, "skunlearn", "imblearn")
+    return is_estimator(part) and not is_by_value
+
+
+def like_X(model: Any, X: Any, params: dict[str, Any]) -> dict[str, Any]:
+    """Give the frames among some fit parameters, such as X_val, the codes of X."""
+    columns = filter(is_categorical, _columns(X)) if params else ()
+    categories = [[column.name, _values(column)] for column in columns]
+    if not (categories and any(_may_read_codes(s.value) for s in settings(model))):
+        return params
+
+    def recode(value: Any) -> Any:
+        if not is_frame(value) or len(value.shape) != len(X.shape):
+            return value
+        is_other_series = len(X.shape) == 1 and value.name != X.name
+        return value if is_other_series else with_categories(value, categories)
+
+    return map_members(recode, params)
+
+
+def warn_of_frozen_codes(model: Any, X: Any) -> None:
+    """Warn if a frozen part may read codes, since it cannot learn the new ones."""
+    names = [column.name for column in _columns(X) if is_categorical(column)]
+    for key, part, _ in settings(model) if names else ():
+        if not isinstance(part, FrozenEstimator):
+            continue
+        seen = list(getattr(part, "feature_names_in_", names))
+        if read := [
+            n for n in names if n in seen and _fate(part, n, None) == _Fate.READ
+        ]:
+            warn_caller(
+                f"The frozen {key or 'model'!r} may read the codes of the categorical "
+                f"columns {read}, and will not be given your frame's codes: a model "
+                "that forgets keeps only the categories that its rows hold, and sorts "
+                "unordered ones. Unless it goes by their values, its output will be "
+                "wrong. Pass the codes as integers, or have it set its own categories."
+            )
 
 
 def _values(column: Any) -> Any:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from copy import deepcopy
 from typing import Any
 
@@ -41,17 +41,24 @@ def _arrays(value: Any, path: tuple[Any, ...]) -> Iterator[tuple[tuple[Any, ...]
         yield from _arrays(member, (*path, key))
 
 
+def map_members(change: Callable[[Any], Any], value: Any) -> Any:
+    """Rebuild a parameter's dicts, lists and tuples, and change all that they hold."""
+    if type(value) is dict:
+        return {key: map_members(change, member) for key, member in value.items()}
+    if type(value) in (list, tuple):
+        return type(value)(map_members(change, member) for member in value)
+    return change(value)
+
+
 def own_copy(value: Any) -> Any:
     """Copy a parameter. A frame cut from another must not keep its labels or categories."""
-    if is_frame(value):
-        return own(value).take(np.arange(len(value)))
-    if type(value) is dict:
-        return {key: own_copy(member) for key, member in value.items()}
-    return (
-        type(value)(map(own_copy, value))
-        if type(value) in (list, tuple)
-        else deepcopy(value)
-    )
+
+    def copied(member: Any) -> Any:
+        if is_frame(member):
+            return own(member).take(np.arange(len(member)))
+        return deepcopy(member)
+
+    return map_members(copied, value)
 
 
 def find_copies(params: dict[str, Any], X: Any, y: Any) -> tuple[Copies, list[str]]:
@@ -85,6 +92,9 @@ def find_copies(params: dict[str, Any], X: Any, y: Any) -> tuple[Copies, list[st
             if len(positions) == length and (n_tables < 2 or source[1:2] == path[1:2]):
                 copies.append({"path": list(path), "positions": positions})
                 break
+        else:
+            # Where chance explains so many equal rows, it would hide any copies too.
+            unclear += [path[0]] * index.is_mostly_in_X(array)
     return copies, list(dict.fromkeys(unclear))
 
 

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from functools import cached_property
+from contextlib import suppress
+from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
@@ -23,16 +24,34 @@ def as_table(values: Any) -> Any:
     return table if table.ndim else np.empty(0)
 
 
+def _as_number(cell: Any) -> float:
+    """Return a cell's value in single precision, or else a number that stands for it."""
+    if cell is None or type(cell).__name__ in ("NAType", "NaTType"):
+        return math.nan
+    if not getattr(cell, "ndim", 0):
+        with suppress(TypeError, ValueError, OverflowError):
+            return float(np.float32(float(cell)))
+    return hash(str(cell)) % 2**52
+
+
+def _as_numbers(column: Any) -> np.ndarray:
+    try:
+        return column.astype(np.float32)
+    except (TypeError, ValueError, OverflowError):
+        of_text = cache(_as_number)
+        cells = column.tolist()
+        return np.array([(of_text if type(c) is str else _as_number)(c) for c in cells])
+
+
 def row_keys(table: Any) -> np.ndarray:
-    """Reduce each row to a number that is the same in any float type or layout."""
+    """Reduce each row to a number that is the same in any numeric type or layout."""
     n_rows, width = table.shape[0], math.prod(table.shape[1:])
     table = table.reshape(n_rows, width)
-    try:
-        with np.errstate(all="ignore"):
+    with np.errstate(all="ignore"):
+        try:
             numbers = table.astype(np.float32)
-    except (TypeError, ValueError):
-        keys = [hash(repr(row)) for row in table.tolist()]
-        return np.array(keys, dtype=np.int64).view(np.uint64)
+        except (TypeError, ValueError, OverflowError):
+            numbers = np.column_stack([_as_numbers(column) for column in table.T])
     numbers = numbers.tocsr() if sparse.issparse(numbers) else numbers
     return fingerprints(numbers, np.zeros(n_rows), None)
 
@@ -77,6 +96,11 @@ class RowIndex:
         if is_shared.sum() <= expected + 4 * math.sqrt(expected * (1 - chance)):
             return None
         return np.where(is_shared, first[places], -1)
+
+    def is_mostly_in_X(self, values: Any) -> bool:
+        """Tell whether half of a table's rows or more equal rows of X, by chance or not."""
+        keys = self.keys_of(values)
+        return keys is not None and bool(np.isin(keys, self.keys).mean() >= 0.5)
 
     def has_twins(self, positions: np.ndarray) -> bool:
         """Tell whether one of these rows of X has the same values as another."""

@@ -138,7 +138,7 @@ class RetrainUnlearner(BaseRefitter):
         self, rows: RowStore, call: FitCall, change: Change | None, cache: None
     ) -> Outcome:
         model, positions = clone(self.estimator), rows.positions()
-        X, y, params = call.arguments(rows, positions)
+        X, y, params = call.arguments(model, rows, positions)
         with call.settings():
             with splits_following(model, positions, call.n_rows):
                 model.fit(X, y, **params)

@@ -201,6 +201,7 @@ class ShardedUnlearner(BaseRefitter):
             )
         if y is not None and is_classifier(self.estimator):
             y = column_or_1d(y, warn=True)
+            assert_all_finite(y, input_name="y")
             check_classification_targets(y)
         return super().read_rows(X, y, reset=reset, **params)
 
@@ -249,7 +250,7 @@ class ShardedUnlearner(BaseRefitter):
                     self.estimator,
                     positions,
                     call.n_rows,
-                    *call.arguments(rows, positions),
+                    *call.arguments(self.estimator, rows, positions),
                 )
                 for positions in members.values()
             )

@@ -33,6 +33,7 @@ from .._refit import FitCall, caches, check_can_clone, splits_following
 from .._refit._call import IDS
 from .._refit._rewritten import Rewritten, as_given
 from .._rows import RowStore
+from ._steps import with_steady_types
 
 _GROUPS = "sensitive_features"
 
@@ -187,7 +188,8 @@ class Fitter(NamedTuple):
     ) -> Fitted:
         _check_no_memory(model)
         positions = rows.positions()
-        X, y, params = self.call.arguments(rows, positions)
+        X, y, params = self.call.arguments(model, rows, positions)
+        X = with_steady_types(model, X)
         if names is not None:
             params = {name: params[name] for name in names}
         with (

@@ -22,7 +22,15 @@ from sklearn.preprocessing import (
     StandardScaler,
 )
 
-from .._nested import describe, is_certified, is_container, library_of
+from .._nested import (
+    describe,
+    is_certified,
+    is_container,
+    is_unlearner,
+    library_of,
+    links,
+    settings,
+)
 from ..base._transaction import tags_of
 from ._followers import Counted, Follow
 from ._scaler import Scaled
@@ -143,6 +151,27 @@ def _is_fixed_by_parameters(step: Any) -> bool:
         keeps_columns = step.keep_empty_features and not step.add_indicator
         return step.strategy == "constant" and keeps_columns
     return False
+
+
+def with_steady_types(pipeline: Any, X: Any) -> Any:
+    """Keep a null from showing in the fixed steps of a pipeline that keeps no rows.
+
+    Encoders and imputers note the NumPy type of their input, and one null changes that
+    of a polars column of integers or booleans. As floats, it is the same either way.
+    """
+    if library_of(X) != "polars" or len(X.shape) != 2:
+        return X
+    last = links(pipeline)[-1]
+    if not (is_unlearner(last) and tags_of(last).keeps == "nothing") or not any(
+        type(part) in (OneHotEncoder, OrdinalEncoder, SimpleImputer)
+        and _is_fixed_by_parameters(part)
+        for _, part, _ in settings(pipeline)
+    ):
+        return X
+    import polars as pl
+
+    unsteady = [k for k, t in X.schema.items() if t.is_integer() or t == pl.Boolean]
+    return X.cast(dict.fromkeys(unsteady, pl.Float64))
 
 
 def registration(name: str, step: Any) -> str | None:

@@ -21,7 +21,6 @@ SHARDS = shard_of(POSITIONS, 4)
 
 
 @pytest.mark.filterwarnings("ignore:divide by zero encountered in log")
-@pytest.mark.filterwarnings("ignore:invalid value encountered in cast")
 def test_sklearn_checks_with_tiny_shards(sklearn_checks):
     sklearn_checks(ShardedUnlearner(GaussianNB()))
 

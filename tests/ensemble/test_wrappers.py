@@ -36,7 +36,6 @@ def wrap(request):
 
 
 @pytest.mark.parametrize("estimator", [LogisticRegression(), Ridge()], ids=repr)
-@pytest.mark.filterwarnings("ignore:invalid value encountered in cast")
 def test_sklearn_checks(sklearn_checks, wrap, estimator):
     sklearn_checks(wrap(estimator))
 

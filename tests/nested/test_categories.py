@@ -1,5 +1,6 @@
 """A categorical column is the same in fit, in predict and in the export."""
 
+import inspect
 import pickle
 import re
 from functools import partial
@@ -10,13 +11,19 @@ from oracles import reloaded
 from sklearn import pipeline as stock
 from sklearn.base import clone
 from sklearn.compose import make_column_transformer
+from sklearn.frozen import FrozenEstimator
 from sklearn.impute import SimpleImputer
 from sklearn.linear_model import Ridge
 from sklearn.model_selection import GridSearchCV
-from sklearn.preprocessing import FunctionTransformer, OneHotEncoder
+from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, StandardScaler
 from sklearn.tree import DecisionTreeRegressor
 
-from skunlearn import CoreSwapRidge, RetrainUnlearner, ShardedUnlearner
+from skunlearn import (
+    CoreSwapRidge,
+    RateConstrainedDPClassifier,
+    RetrainUnlearner,
+    ShardedUnlearner,
+)
 from skunlearn.pipeline import make_pipeline
 
 pd = pytest.importorskip("pandas")
@@ -159,3 +166,75 @@ def test_a_frames_metadata_reaches_the_steps():
         pd.testing.assert_frame_equal(seen[-1], X[1:])
         assert seen[-1].attrs == X.attrs
         assert "attrs" in model.certificate_.assumptions[0]
+
+
+def test_a_frozen_reader_of_codes_is_warned_of():
+    frozen = FrozenEstimator(tree_after(codes).fit(frame(), y))
+    with pytest.warns(UserWarning, match="frozen .* codes .*town"):
+        RetrainUnlearner(frozen).fit(frame(), y)
+    by_value = FrozenEstimator(OneHotEncoder().fit(frame()))
+    make_pipeline(by_value, Ridge()).fit(frame(), y)
+
+
+@pytest.mark.parametrize("library", ["pandas", "polars"])
+@pytest.mark.parametrize("n_new", [3, 40])
+def test_a_new_category_does_not_depend_on_its_batch(library, n_new):
+    towns = [*(f"new {i}" for i in range(n_new)), "Oslo", "new 1"]
+    X, later, read = frame(), pd.DataFrame({"town": pd.Categorical(towns)}), codes
+    if library == "polars":
+        pl, read = pytest.importorskip("polars"), physical
+        X, later = (
+            pl.DataFrame({"town": pl.Series(t, dtype=pl.Enum(sorted(set(t))))})
+            for t in (TOWNS, towns)
+        )
+    model = make_pipeline(FunctionTransformer(read), Ridge()).fit(X, y)
+    alone = [model.predict(later[i : i + 1])[0] for i in range(len(towns))]
+    np.testing.assert_allclose(model.export().predict(later), alone)
+    features = model[:-1].transform(later)
+    assert type(features) is type(X)
+    assert features.to_numpy().ravel().tolist() == [4] * n_new + [2, 4]
+
+
+def test_many_new_categories_take_few_calls_where_codes_do_not_matter():
+    calls = []
+
+    def length(X):
+        calls.append(len(X))
+        return X["town"].astype(object).fillna("").map(len).to_frame()
+
+    model = make_pipeline(FunctionTransformer(length)).fit(frame(), y)
+    later = pd.DataFrame({"town": pd.Categorical(["x" * n for n in range(200)])})
+    calls.clear()
+    assert model.transform(later).to_numpy().ravel().tolist() == list(range(200))
+    assert len(calls) < 5
+
+
+@pytest.mark.filterwarnings("ignore:Xt was renamed:FutureWarning")
+def test_inverse_transform_takes_its_argument_by_any_name_that_stock_does():
+    model = make_pipeline(StandardScaler()).fit(np.eye(3))
+    names = inspect.signature(stock.Pipeline([("s", model[0])]).inverse_transform)
+    for name in {"X", "Xt"} & names.parameters.keys():
+        back = model.inverse_transform(**{name: model.transform(np.eye(3))})
+        np.testing.assert_allclose(back, np.eye(3), atol=1e-12)
+
+
+@pytest.mark.parametrize("library", ["pandas", "polars"])
+@pytest.mark.parametrize("values", [[1, 2], [False, True]], ids=str)
+@pytest.mark.parametrize("kind", ["encoder", "imputer"])
+def test_a_null_does_not_show_in_a_private_pipeline(library, values, kind):
+    step = OneHotEncoder(categories=[values], handle_unknown="ignore")
+    step.set_params(sparse_output=False)
+    if kind == "imputer":
+        step = SimpleImputer(strategy="constant", keep_empty_features=True)
+    states = set()
+    for first in (values[0], None):
+        column = [first, *values * 999, values[0]]
+        X = pytest.importorskip(library).DataFrame(
+            {"c": pd.array(column) if library == "pandas" else column}
+        )
+        last = RateConstrainedDPClassifier(constraints=None, max_steps=3)
+        model = make_pipeline(clone(step), last).fit(X, np.arange(2000) % 2)
+        assert model.certificate_.protects_retained
+        assert len(model.predict(X)) == len(X)
+        states.add(pickle.dumps(model.export()[0]))
+    assert len(states) == 1

@@ -185,7 +185,9 @@ def test_transformed_copies_are_known_by_their_targets(wrap):
 
 def test_rows_that_are_equal_by_chance_are_not_copies(wrap):
     other = [(X_OTHER > 0, y_other)]
-    model = fit(wrap(Validated()), X > 0, y, eval_set=other).unlearn(range(30))
+    model = fit(wrap(Validated()), X > 0, y, eval_set=other)
+    with pytest.warns(PartialUnlearningWarning, match="eval_set"):  # it cannot be sure
+        model.unlearn(range(30))
     assert model.predict(X[:1] > 0) == Validated().fit(X, y, other).total_
 
 
