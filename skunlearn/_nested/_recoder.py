@@ -71,7 +71,7 @@ def _column(X: Any, name: Any) -> Any:
 
 
 def _recode(X: Any, categories: Any) -> tuple[Any, dict[Any, Any]]:
-    """Return X with other values as missing, and the columns in a form that has them."""
+    """Return X with other values as missing, and each column in a form with them."""
     forms = _polars_forms if library_of(X) == "polars" else _pandas_forms
     longer = {}
     for name, values in categories:
@@ -80,7 +80,8 @@ def _recode(X: Any, categories: Any) -> tuple[Any, dict[Any, Any]]:
         ):
             known, *others = forms(column, values)
             X = _with_column(X, name, known)
-            longer |= {name: form for form in others}
+            if others:
+                longer[name] = others[0]
     return X, longer
 
 
@@ -307,7 +308,7 @@ class RecodedPipeline(Pipeline):
 
 
 def opened(model: Any) -> tuple[Any, Categories | None]:
-    """Return what is behind a recoder, and its categories. A pipeline stays as it is."""
+    """Return what is behind a recoder, and its categories. A pipeline stays whole."""
     if isinstance(model, Recoded):
         return model._model, model._categories
     return model, model._categories if isinstance(model, RecodedPipeline) else None

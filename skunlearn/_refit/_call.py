@@ -67,8 +67,8 @@ class FitCall(NamedTuple):
                 continue
             if name in self.constants or not is_per_row(value, X):
                 raise ValueError(
-                    f"{name} must have an entry for each of the new rows. The other fit "
-                    "parameters stay as they were in fit."
+                    f"{name} must have an entry for each of the new rows. The other "
+                    "fit parameters stay as they were in fit."
                 )
             columns[self.per_row.get(name, _COLUMN + name)] = value
         columns[IDS] = next((params[n] for n in _id_names(model, params)), None)

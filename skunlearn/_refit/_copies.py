@@ -51,7 +51,7 @@ def map_members(change: Callable[[Any], Any], value: Any) -> Any:
 
 
 def own_copy(value: Any) -> Any:
-    """Copy a parameter. A frame cut from another must not keep its labels or categories."""
+    """Copy a parameter. A frame cut from another loses that one's labels."""
 
     def copied(member: Any) -> Any:
         if is_frame(member):

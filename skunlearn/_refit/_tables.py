@@ -25,7 +25,7 @@ def as_table(values: Any) -> Any:
 
 
 def _as_number(cell: Any) -> float:
-    """Return a cell's value in single precision, or else a number that stands for it."""
+    """Return a cell's value in single precision, or a number that stands for it."""
     if cell is None or type(cell).__name__ in ("NAType", "NaTType"):
         return math.nan
     if not getattr(cell, "ndim", 0):
@@ -98,7 +98,7 @@ class RowIndex:
         return np.where(is_shared, first[places], -1)
 
     def is_mostly_in_X(self, values: Any) -> bool:
-        """Tell whether half of a table's rows or more equal rows of X, by chance or not."""
+        """Tell whether half of a table's rows or more equal rows of X."""
         keys = self.keys_of(values)
         return keys is not None and bool(np.isin(keys, self.keys).mean() >= 0.5)
 

@@ -121,8 +121,8 @@ class FrameColumn:
         given = list(values.columns) if len(values.shape) > 1 else [values.name]
         if len(given) != len(names) or (given != names and not self.is_series):
             raise ValueError(
-                f"their columns are {first_few(given)}, and must be {first_few(names)}, "
-                "in that order."
+                f"their columns are {first_few(given)}, and must be "
+                f"{first_few(names)}, in that order."
             )
         return values
 

@@ -96,7 +96,7 @@ class PolarsSeries:
 def joined(
     field: Field, series: Any, alive: np.ndarray, kind: Any, is_index: bool
 ) -> Field:
-    """Append rows to a column. They take its type if it holds them, and else widen it."""
+    """Append rows to a column. They take its type if it holds them, or widen it."""
     if field.ranks is not None:
         return _joined_categories(field, series, alive, kind)
     new = kind.read(series)

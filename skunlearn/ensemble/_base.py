@@ -97,8 +97,9 @@ class BaseRefitter(MetaEstimatorMixin, BaseUnlearner):
                 )
                 if part := next(found, None):
                     warn_caller(
-                        f"This export holds retained training rows, which {part} needs to "
-                        "work. Guard it like the data, and replace it after every request."
+                        f"This export holds retained training rows, which {part} needs "
+                        "to work. Guard it like the data, and replace it after every "
+                        "request."
                     )
         return exported
 

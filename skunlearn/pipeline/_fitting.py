@@ -33,7 +33,7 @@ from .._refit import FitCall, caches, check_can_clone, splits_following
 from .._refit._call import IDS
 from .._refit._rewritten import Rewritten, as_given
 from .._rows import RowStore
-from ._steps import with_steady_types
+from ._steps import steady_types
 
 _GROUPS = "sensitive_features"
 
@@ -189,7 +189,6 @@ class Fitter(NamedTuple):
         _check_no_memory(model)
         positions = rows.positions()
         X, y, params = self.call.arguments(model, rows, positions)
-        X = with_steady_types(model, X)
         if names is not None:
             params = {name: params[name] for name in names}
         with (
@@ -197,6 +196,7 @@ class Fitter(NamedTuple):
             as_given(model, self.rewritten) as rewritten,
             splits_following(model, positions, self.call.n_rows),
             _own_noise(model, release),
+            steady_types(model, X) as X,
         ):
             if (ids := rows.ids(positions)) is not None:
                 params = dict.fromkeys(self._id_parameters(model, method), ids) | params

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from numbers import Integral
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -23,6 +26,7 @@ from sklearn.preprocessing import (
 )
 
 from .._nested import (
+    contents,
     describe,
     is_certified,
     is_container,
@@ -153,25 +157,44 @@ def _is_fixed_by_parameters(step: Any) -> bool:
     return False
 
 
-def with_steady_types(pipeline: Any, X: Any) -> Any:
-    """Keep a null from showing in the fixed steps of a pipeline that keeps no rows.
+@contextmanager
+def steady_types(pipeline: Any, X: Any) -> Iterator[Any]:
+    """Yield the X to fit on, so that no null shows in a pipeline that keeps no rows.
 
     Encoders and imputers note the NumPy type of their input, and one null changes that
     of a polars column of integers or booleans. As floats, it is the same either way.
     """
+    if not (unsteady := _unsteady_columns(pipeline, X)):
+        yield X
+        return
+    import polars as pl
+
+    yield X.cast(dict.fromkeys(unsteady, pl.Float64))
+    for part in contents(pipeline, enter=lambda v: not isinstance(v, FrozenEstimator)):
+        if type(part) is SimpleImputer and hasattr(part, "statistics_"):
+            _let_take_integers(part)
+
+
+def _unsteady_columns(pipeline: Any, X: Any) -> list[str]:
     if library_of(X) != "polars" or len(X.shape) != 2:
-        return X
+        return []
     last = links(pipeline)[-1]
     if not (is_unlearner(last) and tags_of(last).keeps == "nothing") or not any(
         type(part) in (OneHotEncoder, OrdinalEncoder, SimpleImputer)
         and _is_fixed_by_parameters(part)
         for _, part, _ in settings(pipeline)
     ):
-        return X
-    import polars as pl
+        return []
+    return [k for k, t in X.schema.items() if t.is_integer() or str(t) == "Boolean"]
 
-    unsteady = [k for k, t in X.schema.items() if t.is_integer() or t == pl.Boolean]
-    return X.cast(dict.fromkeys(unsteady, pl.Float64))
+
+def _let_take_integers(imputer: Any) -> None:
+    """Give a whole filling value its type back. As a float, it refuses integers."""
+    is_whole = isinstance(imputer.fill_value, Integral | None)
+    if _is_fixed_by_parameters(imputer) and is_whole and imputer._fit_dtype.kind == "f":
+        imputer.statistics_ = imputer.statistics_.astype(np.int64)
+        if hasattr(imputer, "_fill_dtype"):  # newer versions of scikit-learn go by this
+            imputer._fill_dtype = imputer.statistics_.dtype
 
 
 def registration(name: str, step: Any) -> str | None:

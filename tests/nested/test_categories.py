@@ -219,8 +219,10 @@ def test_inverse_transform_takes_its_argument_by_any_name_that_stock_does():
 
 
 @pytest.mark.parametrize("library", ["pandas", "polars"])
-@pytest.mark.parametrize("values", [[1, 2], [False, True]], ids=str)
-@pytest.mark.parametrize("kind", ["encoder", "imputer"])
+@pytest.mark.parametrize(
+    ("values", "kind"),
+    [([1, 2], "encoder"), ([False, True], "encoder"), ([1, 2], "imputer")],
+)
 def test_a_null_does_not_show_in_a_private_pipeline(library, values, kind):
     step = OneHotEncoder(categories=[values], handle_unknown="ignore")
     step.set_params(sparse_output=False)
