@@ -4,22 +4,23 @@ import numpy as np
 from sklearn.base import BaseEstimator
 
 from skunlearn import RetrainUnlearner
+from skunlearn.base import Guarantee, Outcome
 from skunlearn.mechanisms import gaussian_multiplier
 
 
 class DoesNothing(RetrainUnlearner):
     """Erases the rows and certifies exactness, but leaves the model as it was."""
 
-    def _forget(self, request):
-        return self._exact("retraining")
+    def update(self, rows, change, cache):
+        return Outcome(Guarantee(kind="exact", mechanism="retraining"))
 
 
 class KeepsRows(RetrainUnlearner):
     """Refits honestly, but logs what it deleted."""
 
-    def _forget(self, request):
-        self.log_ = [self._rows.take("X", request.positions)]
-        return super()._forget(request)
+    def update(self, rows, change, cache):
+        self.log_ = [rows.take("X", change.removed)]
+        return super().update(rows, change, cache)
 
 
 class NoisyMean(BaseEstimator):
