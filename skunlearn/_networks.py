@@ -174,7 +174,7 @@ class NetworkMixin(BaseUnlearner):
     def served(self) -> Any:
         if self.module is None:
             return self._plain_estimator()
-        if "_history" not in vars(self):
+        if "_rows" not in vars(self):
             return super().served()
         bare = type(self)(module=self.module, device=self.device)
         bare.__dict__.update(attributes(self, _MODULE_ATTRIBUTES))

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import dis
 import functools
+import inspect
+import sys
 import types
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -15,6 +18,17 @@ from ._kinds import is_estimator, is_fitted
 # A function's closure can reach a whole program, so it is followed only so far.
 _MAX_HOLDERS = 3
 _SEQUENCES = (list, tuple)
+# Their globals hold nothing of a user's, and are many.
+_LIBRARIES = sys.stdlib_module_names | {
+    "joblib",
+    "numpy",
+    "pandas",
+    "polars",
+    "scipy",
+    "sklearn",
+    "skunlearn",
+    "torch",
+}
 
 
 class Setting(NamedTuple):
@@ -38,9 +52,8 @@ def settings(value: Any, name: str = "") -> Iterator[Setting]:
 
     def visit(name: str, value: Any, n_holders: int) -> Iterator[Setting]:
         is_scalar = isinstance(value, str | int | float | None)
-        if is_estimator(value) or (
-            n_holders and not is_scalar
-        ):  # parts are met twice, and may loop
+        # Parts are met twice, and may loop.
+        if is_estimator(value) or (n_holders and not is_scalar):
             if id(value) in seen:
                 return
             seen[id(value)] = value
@@ -84,15 +97,63 @@ def _is_named_part(entry: Any) -> bool:
 
 def _held(value: Any) -> list[tuple[Any, Any]]:
     if isinstance(value, types.MethodType):
-        return [(None, value.__self__)]
+        return [(None, value.__self__), (None, value.__func__)]
     if isinstance(value, functools.partial):
         return [(None, value.func), (None, value.args), *value.keywords.items()]
     if isinstance(value, types.FunctionType):
-        return [(None, item) for item in bound_values(value)]
+        return [(None, item) for item in bound_values(value)] + _globals_read(value)
     is_table = hasattr(value, "shape")
     if is_estimator(value) or is_table or isinstance(value, type | types.ModuleType):
         return []
     return list(getattr(value, "__dict__", {}).items())
+
+
+def _is_library(module: str | None) -> bool:
+    return (module or "").partition(".")[0] in _LIBRARIES
+
+
+def _globals_read(function: types.FunctionType) -> list[tuple[Any, Any]]:
+    """List by name what a function reads from globals, modules and classes.
+
+    The user's other functions are opened here, however long the chain of calls is.
+    """
+    found: list[tuple[Any, Any]] = []
+    functions = [function]
+    for caller in functions:
+        if _is_library(caller.__globals__.get("__name__")):
+            continue
+        for name, value in _lookups(caller.__code__, caller.__globals__):
+            if not isinstance(value, types.FunctionType):
+                found.append((name, value))
+            elif value not in functions:
+                functions.append(value)
+                found += [(name, item) for item in bound_values(value)]
+    return found
+
+
+def _lookups(code: types.CodeType, scope: dict[str, Any]) -> Iterator[tuple[str, Any]]:
+    """Yield each value that some code reads as ``name`` or as ``module.name``."""
+    value = None
+    for step in dis.get_instructions(code):
+        if step.opname == "LOAD_GLOBAL":
+            value = scope.get(step.argval)
+        elif step.opname in ("LOAD_ATTR", "LOAD_METHOD") and _is_namespace(value):
+            value = inspect.getattr_static(value, step.argval, None)
+            if isinstance(value, staticmethod | classmethod):
+                value = value.__func__
+        elif step.opname != "EXTENDED_ARG":
+            value = None
+        if value is not None and step.opname != "EXTENDED_ARG":
+            yield step.argval, value
+    for constant in code.co_consts:
+        if isinstance(constant, types.CodeType):  # a lambda, or a comprehension
+            yield from _lookups(constant, scope)
+
+
+def _is_namespace(value: Any) -> bool:
+    if isinstance(value, types.ModuleType):
+        return not _is_library(value.__name__)
+    return isinstance(value, type) and not _is_library(value.__module__)
 
 
 def bound_values(function: types.FunctionType) -> list[Any]:

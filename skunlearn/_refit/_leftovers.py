@@ -2,18 +2,38 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 from sklearn.frozen import FrozenEstimator
+from sklearn.neighbors import BallTree, KDTree
+from sklearn.pipeline import Pipeline
 
-from .._nested import contents, describe, is_estimator, leaves_with_input, library_of
+from .._nested import (
+    contents,
+    describe,
+    is_estimator,
+    is_fitted,
+    leaves_with_input,
+    library_of,
+)
 from ._tables import RowIndex, as_table, row_keys
 
 # Where scikit-learn's estimators keep training rows, or note which ones they keep.
 _ROW_ATTRIBUTES = frozenset(
-    {"_fit_X", "X_fit_", "X_train_", "component_indices_", "support_vectors_"}
+    {
+        "_fit_X",
+        "X_",
+        "X_fit_",
+        "X_train_",
+        "component_indices_",
+        "core_sample_indices_",
+        "cluster_centers_indices_",
+        "support_vectors_",
+    }
 )
 # What these learn is a list of values or a few statistics, which can equal rows.
 _SUMMARIES = ("sklearn.preprocessing", "sklearn.feature_extraction")
@@ -23,7 +43,8 @@ def parts_with_rows(exported: Any, X: Any, name: str = "") -> Iterator[str]:
     """Describe each part that holds rows. ``X`` is the retained rows, or None."""
     for key, part, given in leaves_with_input(exported, X, name):
         if _is_known_to_keep_rows(part) or (
-            given is not None and _has_copies(part, given)
+            given is not None
+            and (_has_copies(part, given) or _has_transformed_copies(part, given))
         ):
             yield describe(key, part)
 
@@ -32,9 +53,26 @@ def _is_known_to_keep_rows(part: Any) -> bool:
     # A frozen part's rows are other people's, unless copies show otherwise.
     found = contents(part, enter=lambda value: not isinstance(value, FrozenEstimator))
     return any(
-        is_estimator(value) and not _ROW_ATTRIBUTES.isdisjoint(vars(value))
+        isinstance(value, BallTree | KDTree)
+        or (is_estimator(value) and not _ROW_ATTRIBUTES.isdisjoint(vars(value)))
         for value in found
     )
+
+
+def _has_transformed_copies(part: Any, X: Any) -> bool:
+    """Search the fitted pipelines within a meta-estimator, as if each were given X."""
+    for value in contents(part, enter=lambda value: not isinstance(value, Pipeline)):
+        if isinstance(value, Pipeline) and is_fitted(value.steps[-1][1]):
+            # One that takes other columns, as a stack's last part does, refuses these.
+            with (
+                warnings.catch_warnings(),
+                suppress(ValueError, TypeError, LookupError),
+            ):
+                warnings.simplefilter("ignore")
+                for _, leaf, given in leaves_with_input(value, X):
+                    if _has_copies(leaf, given) or _has_transformed_copies(leaf, given):
+                        return True
+    return False
 
 
 def _has_copies(part: Any, X: Any) -> bool:

@@ -16,6 +16,8 @@ def check_unlearner(estimator: Any) -> None:
     configuration. The checks cover requests by position, mask and id; bad requests;
     certificates; what is saved and exported, and whether it depends on the deleted
     rows; fresh noise; and whether the rows are forgotten as well as is claimed.
+    ``partial_fit`` and ``correct`` are checked too, where they take ``sample_ids`` and
+    ``request_id`` and the estimator has ``holds``.
 
     Parameters
     ----------

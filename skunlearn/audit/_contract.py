@@ -10,6 +10,7 @@ import numpy as np
 from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
 
+from ._changes import check_correct, check_partial_fit
 from ._epsilon import empirical_epsilon
 from ._problem import N_ROWS, Problem, require
 from ._residue import find_residue
@@ -283,4 +284,6 @@ CHECKS = (
     check_export_and_purge,
     check_noise_is_fresh,
     check_forgets_as_claimed,
+    check_partial_fit,
+    check_correct,
 )

@@ -143,7 +143,7 @@ class BaseUnlearner(BaseEstimator):
         estimator
             It is unfitted if this one is. It may share arrays with this one.
         """
-        if "_history" not in vars(self) and vars(self).get("random_state") is None:
+        if "_rows" not in vars(self) and vars(self).get("random_state") is None:
             return self
         bare = shallow_copy(self)
         bare.__dict__ = self.get_params(deep=False) | _saving.state_of(self)
@@ -453,7 +453,10 @@ class BaseUnlearner(BaseEstimator):
 
     def __unlearning_served__(self) -> Any:
         """Call :meth:`served` on one state, with the parameters that ``fit`` saw."""
-        return (as_fitted(self) if "_history" in vars(self) else self).served()
+        state = as_fitted(self) if "_rows" in vars(self) else self
+        served = state.served()
+        # One that serves itself must still lose its rows, certificates and seed.
+        return BaseUnlearner.served(state) if served is state else served
 
     def __getstate__(self) -> dict[str, Any]:
         with lock_of(self):

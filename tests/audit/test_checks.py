@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from broken_unlearners import DoesNothing, KeepsRows, NoisyMean
@@ -21,9 +23,11 @@ class IgnoresUnknownIds(RetrainUnlearner):
 
 
 class KeepsDigests(RetrainUnlearner):
-    def _amend(self, **changes):
-        if changes["model_digest"]:
-            super()._amend(**changes)
+    def unlearn(self, idx=None, **options):
+        earlier = getattr(self, "history_", [])
+        super().unlearn(idx, **options)
+        self.history_ = earlier + self.history_[len(earlier) :]
+        return self
 
 
 class IssuesNoCertificate(NoisyMean):
@@ -31,9 +35,15 @@ class IssuesNoCertificate(NoisyMean):
         return super().fit(X)
 
 
+def amended(model, **changes):
+    model.history_ = [*model.history_[:-1], replace(model.certificate_, **changes)]
+    return model
+
+
 class Miscounts(RetrainUnlearner):
-    def _certify(self, guarantee, n_removed, *args, **kwargs):
-        super()._certify(guarantee, min(n_removed, 1), *args, **kwargs)
+    def unlearn(self, idx=None, **options):
+        super().unlearn(idx, **options)
+        return amended(self, n_removed=min(self.certificate_.n_removed, 1))
 
 
 class ExportsNearly(RetrainUnlearner):
@@ -46,19 +56,20 @@ class ExportsNearly(RetrainUnlearner):
 class KeepsATotal(RetrainUnlearner):
     """Holds no copy of a row, so a search for copies finds nothing."""
 
-    def _learn(self, X, *args, **kwargs):
-        self.total_ = X.sum()
-        return super()._learn(X, *args, **kwargs)
+    def learn(self, rows):
+        self.total_ = rows.retained("X").sum()
+        return super().learn(rows)
 
 
 class ZeroesTheCallersRows(RetrainUnlearner):
-    def _learn(self, X, *args, **kwargs):
-        self._callers = X
-        return super()._learn(X, *args, **kwargs)
+    def read_rows(self, X, y, *, reset):
+        if reset:
+            self._callers = X
+        return super().read_rows(X, y, reset=reset)
 
-    def _forget(self, request):
-        self._callers[request.positions] = 0
-        return super()._forget(request)
+    def update(self, rows, change, cache):
+        self._callers[change.removed[change.removed < len(self._callers)]] = 0
+        return super().update(rows, change, cache)
 
 
 class ExportsItself(CoreSwapMean):
@@ -67,9 +78,10 @@ class ExportsItself(CoreSwapMean):
 
 
 class UsesGlobalNoise(CoreSwapMean):
-    def _generator(self):
-        seed = np.random.randint(1000) if self._seed is None else self._seed
-        return np.random.default_rng([seed, self._release])
+    def generator(self, purpose="noise"):
+        if self.random_state is None:
+            return np.random.default_rng(np.random.randint(1000))
+        return super().generator(purpose)
 
 
 @pytest.mark.parametrize(

@@ -84,10 +84,10 @@ def test_a_canary_joins_a_frame_and_its_fit_parameters(library):
 
 
 class OffInTheLastBit(CoreSwapMean):
-    def _forget(self, request):
-        guarantee = super()._forget(request)
+    def update(self, rows, change, cache):
+        outcome = super().update(rows, change, cache) or self.learn(rows)
         self.location_ = np.nextafter(self.location_, np.inf)
-        return guarantee
+        return outcome
 
 
 def test_rounding_is_not_taken_for_a_leak():

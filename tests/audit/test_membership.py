@@ -10,6 +10,7 @@ from sklearn.tree import DecisionTreeRegressor
 
 from skunlearn import CoreSwapMean, RetrainUnlearner, ShardedUnlearner
 from skunlearn.audit import AttackResult, membership_inference
+from skunlearn.base import Guarantee, Outcome
 
 X, y = make_classification(900, 6, flip_y=0.7, random_state=0)
 X, y, TEST = X[:600], y[:600], {"X_test": X[600:], "y_test": y[600:]}
@@ -38,10 +39,10 @@ def test_doing_nothing_is_exposed_and_ours_pass(memoriser):
 
 def test_a_model_pushed_to_fail_on_the_deleted_rows_is_exposed():
     class Relabels(RetrainUnlearner):
-        def _forget(self, request):
-            wrong = np.where(self._rows.mask(), y, 1 - y)
+        def update(self, rows, change, cache):
+            wrong = np.where(np.isin(np.arange(len(y)), rows.positions()), y, 1 - y)
             self.estimator_ = DecisionTreeRegressor().fit(X, wrong)
-            return self._exact("retraining")
+            return Outcome(Guarantee(kind="exact", mechanism="retraining"))
 
     result = audit(Relabels(DecisionTreeRegressor()))
     assert result.exposed

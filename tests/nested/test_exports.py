@@ -6,12 +6,22 @@ from functools import partial
 import numpy as np
 import pytest
 from oracles import reloaded
-from sklearn.base import clone
+from sklearn.base import BaseEstimator, ClassifierMixin, clone
 from sklearn.calibration import CalibratedClassifierCV
-from sklearn.ensemble import BaggingClassifier, StackingClassifier, VotingClassifier
+from sklearn.cross_decomposition import CCA, PLSRegression
+from sklearn.ensemble import (
+    BaggingClassifier,
+    BaggingRegressor,
+    StackingClassifier,
+    VotingClassifier,
+)
 from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LogisticRegression
-from sklearn.model_selection import FixedThresholdClassifier, GridSearchCV
+from sklearn.model_selection import (
+    FixedThresholdClassifier,
+    GridSearchCV,
+    RandomizedSearchCV,
+)
 from sklearn.multiclass import OneVsRestClassifier
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.neural_network import MLPClassifier
@@ -66,6 +76,23 @@ NESTS = {
     "candidates": lambda: GridSearchCV(
         stock(LogisticRegression()), {"logisticregression": [NEWTON]}, cv=2
     ),
+    "seed in a grid": lambda: GridSearchCV(private(), {"random_state": [SEED]}, cv=2),
+    "seed in a nested draw": lambda: CalibratedClassifierCV(
+        RandomizedSearchCV(
+            stock(NEWTON),
+            [{"newtonunlearnlogistic__random_state": np.array([SEED])}],
+            n_iter=1,
+            cv=2,
+        ),
+        cv=2,
+        ensemble=False,
+    ),
+    "a list of samplers": lambda: library(
+        "imblearn.ensemble"
+    ).BalancedRandomForestClassifier(3),
+    "boosted samplers": lambda: library("imblearn.ensemble").RUSBoostClassifier(
+        n_estimators=3, random_state=0
+    ),
     "voting": lambda: VotingClassifier(
         [("a", make_pipeline(StandardScaler(), NEWTON))]
     ),
@@ -98,7 +125,22 @@ def test_an_export_is_clean_and_matches(wrap, nest):
     assert not model.unlearn(range(1, 30)).certificate_.matches(exported)
 
 
+class Hoards(ClassifierMixin, BaseEstimator):
+    """Keeps its rows under a name that nobody knows."""
+
+    def fit(self, X, y):
+        self.hoard_, self.classes_ = X.copy(), np.unique(y)
+        return self
+
+    def predict(self, X):
+        return X[:, 0] > 0
+
+
 NEED_ROWS = [
+    CalibratedClassifierCV(stock(StandardScaler(), LabelSpreading()), cv=2),
+    OneVsRestClassifier(stock(StandardScaler(), LabelSpreading())),
+    VotingClassifier([("a", stock(StandardScaler(), Hoards()))]),
+    BaggingClassifier(stock(StandardScaler(), Hoards()), 2),
     KNeighborsClassifier(),
     CalibratedClassifierCV(SVC(), cv=2),
     stock(StandardScaler(), LabelSpreading()),
@@ -115,6 +157,21 @@ def test_a_model_that_needs_its_rows(inner):
         assert [warning.filename for warning in caught] == [__file__]
     with pytest.raises(ValueError, match="needs training rows"):
         make_pipeline(inner).fit(X, y).export()
+
+
+@every_route
+@pytest.mark.parametrize(
+    "inner",
+    [PLSRegression(3), CCA(1), BaggingRegressor(PLSRegression(3), 2)],
+    ids=lambda inner: type(inner).__name__,
+)
+def test_the_scores_of_the_rows_are_not_exported(wrap, inner):
+    model = wrap(clone(inner)).fit(X, y * 1.0).unlearn(0)
+    exported = model.export()
+    assert b"_scores" in pickle.dumps(model)
+    assert b"_scores" not in pickle.dumps(exported)
+    np.testing.assert_array_equal(exported.predict(X), model.predict(X))
+    assert model.certificate_.matches(exported)
 
 
 def test_a_frozen_part_is_searched_for_these_rows_only():

@@ -64,6 +64,54 @@ def apply(rows, scaler):
     return scaler.transform(rows)
 
 
+class Shelf:
+    scaler = FITTED
+
+
+BY_NAME = {"scaler": FITTED}
+
+
+def by_global(rows):
+    return FITTED.transform(rows)
+
+
+def by_helpers(rows):
+    return np.vstack([by_global(row[None]) for row in rows])
+
+
+def by_class(rows):
+    return Shelf.scaler.transform(rows)
+
+
+def by_dict(rows):
+    return BY_NAME["scaler"].transform(rows)
+
+
+@pytest.mark.parametrize("function", [by_global, by_helpers, by_class, by_dict])
+def test_a_fit_in_a_global_is_assumed(wrap, function):
+    model = wrap(stock(FunctionTransformer(function), Ridge())).fit(X, y).unlearn(0)
+    assert any("fitted estimator" in entry for entry in model.certificate_.assumptions)
+
+
+def centred(rows):
+    return rows - X.mean(axis=0)
+
+
+def test_training_rows_in_a_global_are_not_covered(wrap):
+    model = wrap(stock(FunctionTransformer(centred), Ridge())).fit(X, y)
+    with pytest.warns(PartialUnlearningWarning, match="func__X"):
+        model.unlearn(0)
+
+
+def squashed(rows):
+    return np.tanh(getattr(rows, "FITTED", rows) if rows.size else rows.FITTED)
+
+
+def test_a_global_that_is_not_read_is_not_assumed(wrap):
+    model = wrap(stock(FunctionTransformer(squashed), Ridge())).fit(X, y).unlearn(0)
+    assert not any("fitted" in entry for entry in model.certificate_.assumptions)
+
+
 @pytest.mark.parametrize(
     ("step", "word"),
     [
