@@ -11,6 +11,8 @@ from uuid import UUID
 import numpy as np
 from scipy import sparse
 
+from .._nested import is_unlearner
+
 _OPAQUE = (type(None), bool, type, FunctionType, BuiltinFunctionType, ModuleType)
 _LEAVES = (str, bytes, bytearray, int, float, np.generic, np.ndarray)
 _RANDOM = (np.random.Generator, np.random.RandomState, np.random.SeedSequence)
@@ -69,7 +71,16 @@ def recipe_of(value: Any) -> tuple[Any, Any, Any, list[Any], dict[Any, Any]]:
     if isinstance(reduced, str):  # the name of a global
         reduced = reduced, ()
     maker, arguments, state, items, pairs = (*reduced, None, None, None)[:5]
+    if is_unlearner(value) and isinstance(state, dict):
+        state = _by_attribute(state)
     return maker, arguments, state, list(items or ()), dict(pairs or ())
+
+
+def _by_attribute(sections: dict[str, Any]) -> dict[str, Any]:
+    """Open the sections in which ours are saved, so that a path names an attribute."""
+    rest = dict(sections)
+    attributes = rest.pop("params", {}) | rest.pop("state", {})
+    return attributes | {f"<{name}>": part for name, part in rest.items()}
 
 
 def _state(path: str, value: Any) -> Iterator[tuple[str, Any]]:
