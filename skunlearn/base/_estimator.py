@@ -24,7 +24,6 @@ from ._transaction import (
     Transaction,
     as_fitted,
     check_certified,
-    has_record,
     lock_of,
     tags_of,
 )
@@ -460,7 +459,10 @@ class BaseUnlearner(BaseEstimator):
 
     def __unlearning_served__(self) -> Any:
         """Call :meth:`served` on one state, with the parameters that ``fit`` saw."""
-        return (as_fitted(self) if has_record(self) else self).served()
+        state = as_fitted(self) if "_rows" in vars(self) else self
+        served = state.served()
+        # One that serves itself must still lose its rows, certificates and seed.
+        return BaseUnlearner.served(state) if served is state else served
 
     def __getstate__(self) -> dict[str, Any]:
         with lock_of(self):
