@@ -68,8 +68,8 @@ def stratified_predictions(split, region, epsilon, rng):
     for in_halo in itertools.product([False, True], repeat=2):
 
         class Stratified(CoreSwapRidge):
-            def _generator(self, in_halo=in_halo):
-                return Stratum(rng, in_halo[self._release])
+            def generator(self, purpose="noise", in_halo=in_halo):
+                return Stratum(rng, in_halo[self._n_releases])
 
         model = Stratified(epsilon=epsilon, mechanism="swap", capacity=region.sum())
         weight = np.where(in_halo, halo, 1 - halo).prod() / N_DRAWS

@@ -6,6 +6,10 @@ has the same objective, at its default tolerance. Both sides run by turns, up to
 times, and the best run of each counts. The large data has standard normal features,
 weights of 0.2 × standard normal, and logistic noise. Accuracy is the mean of five fits,
 on held-out rows.
+
+An addition's time is the mean over 1,000 calls of `partial_fit` with one new row each.
+The cost of a long history compares two models of 400,000 × 10, one just fitted and one
+that has served 40,000 requests. They serve 200 more by turns, five times.
 """
 
 import pickle
@@ -23,10 +27,10 @@ MILLION = "1,000,000 × 100"
 RIDGE_SOLVERS = ["cholesky", "lsqr", "sparse_cg"]
 
 
-def large_data(n_rows):
+def large_data(n_rows, n_features=100):
     rng = np.random.default_rng(0)
-    X = rng.standard_normal((n_rows, 100))
-    return X, X @ (0.2 * rng.standard_normal(100)) + rng.logistic(size=n_rows)
+    X = rng.standard_normal((n_rows, n_features))
+    return X, X @ (0.2 * rng.standard_normal(n_features)) + rng.logistic(size=n_rows)
 
 
 def logistic(solver):
@@ -59,10 +63,13 @@ class Race:
     def _against(self, ours, solver):
         return f"{duration(ours)} against {duration(self.refits[solver])} ({solver})"
 
-    def speed_up(self, at_least):
-        ratio = self.refits[self.fastest] / self.request
-        detail = self._against(self.request, self.fastest)
-        return Figure(self.case, "refit ÷ request", ratio, "×", at_least, None, detail)
+    def speed_up(self, at_least, change="request", ours=None):
+        ours = ours or self.request
+        ratio = self.refits[self.fastest] / ours
+        detail = self._against(ours, self.fastest)
+        return Figure(
+            self.case, f"refit ÷ {change}", ratio, "×", at_least, None, detail
+        )
 
     def slow_down(self, measure, ours, at_most=None, solver=None):
         solver = solver or self.fastest
@@ -108,9 +115,41 @@ def growth(case, estimator, X, y):
         yield Figure(case, measure, big / small, "×", at_most=1.5, detail=detail)
 
 
+def addition(race, X, y, n_additions=1000):
+    """Time a new model as it gains one row at a time, against the race's refit."""
+    model = CoreSwapRidge().fit(X[:-n_additions], y[:-n_additions])
+    rows = [(X[[row]], y[[row]]) for row in range(-n_additions, 0)]
+    time = seconds(lambda: [model.partial_fit(*row) for row in rows]) / n_additions
+    return race.speed_up(1000, "addition", time)
+
+
+def long_history(n_earlier=40_000):
+    X, y = large_data(10 * n_earlier, 10)
+    young, old = CoreSwapRidge().fit(X, y), CoreSwapRidge().fit(X, y)
+    for row in range(n_earlier):
+        old.unlearn(row)
+
+    def serve(model, rows):
+        return seconds(lambda: [model.unlearn(row) for row in rows]) / len(rows)
+
+    turns = np.arange(n_earlier, n_earlier + 1000).reshape(5, -1).tolist()
+    times = [(serve(young, rows), serve(old, rows)) for rows in turns]
+    first, late = np.min(times, axis=0)
+    return Figure(
+        f"ridge, {len(y):,} × 10",
+        f"request after {n_earlier:,} others ÷ the first",
+        late / first,
+        "×",
+        at_most=1.1,
+        detail=f"{duration(late)} against {duration(first)}",
+    )
+
+
 def large(name, estimator, peer, solvers, X, y, at_least, fit_at_most):
     race = Race(f"{name}, {MILLION}", estimator, peer, solvers, X, y)
     yield race.speed_up(at_least)
+    if estimator is CoreSwapRidge:
+        yield addition(race, X, y)
     yield race.slow_down("fit", race.fit, fit_at_most)
     yield from race.after_a_load()
     yield from memory(race.case, estimator, X, y)
@@ -138,6 +177,7 @@ def run(data):
     X, y = large_data(1_000_000)
     newton, solvers = NewtonUnlearnLogistic, ["lbfgs", "newton-cg"]
     yield from large("ridge", CoreSwapRidge, Ridge, RIDGE_SOLVERS, X, y, 3000, 1)
+    yield long_history()
     yield from large("logistic", newton, logistic, solvers, X, y > 0, 1500, None)
 
     adult, exact = data.adult(), "newton-cholesky"

@@ -26,6 +26,8 @@ from skunlearn import (
 )
 from skunlearn._models.losses import log_loss_errors
 from skunlearn._models.torch_model import TorchModel
+from skunlearn._rows import Batch as Table
+from skunlearn._rows import open_rows
 from skunlearn._solvers.sgd.batches import Batch
 from skunlearn._solvers.sgd.optimizers import Adam
 from skunlearn._solvers.sgd.training import Objective
@@ -77,7 +79,8 @@ def step_against_opacus(X, y, device="cpu"):
     rng = np.random.default_rng(0)
     model = TorchModel(residual_network, 10, device, rng, is_classifier=True)
     weights, adam = model.initial_weights(rng), Adam(1e-3)
-    gradient = Objective(model, X, y, log_loss_errors).private(
+    rows = open_rows(Table.of({"X": X, "y": y}, None), "nothing")
+    gradient = Objective(model, rows, log_loss_errors).private(
         repeat(Batch(np.arange(len(y)), None)), 1.0, 1.0, len(y), rng
     )
     peer = GradSampleModule(residual_network(10).to(device))

@@ -105,9 +105,9 @@ class FingerprintRows(MemoryRows):
             )
         if not skip_others and (is_other := ~np.isin(given, wanted)).any():
             raise ValueError(
-                f"Rows {first_few(np.flatnonzero(is_other))} of X match the fingerprint "
-                "of no row that the request names, so they would not be deleted. Pass "
-                "errors='ignore' to skip them."
+                f"Rows {first_few(np.flatnonzero(is_other))} of X match the "
+                "fingerprint of no row that the request names, so they would not be "
+                "deleted. Pass errors='ignore' to skip them."
             )
         weight = np.ones(len(places)) if weight is None else weight[places]
         return Chunk(X[places], y[places], weight, positions)

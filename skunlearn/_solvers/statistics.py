@@ -1,4 +1,4 @@
-"""Sums over rows that follow arrivals and departures, for every method that has some."""
+"""Sums over rows that follow arrivals and departures, for any method."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ HARMLESS_LOSS = 1e4
 
 
 class Moves(NamedTuple):
-    """Something of the rows that arrive and of those that leave, or None for no rows."""
+    """Something of the rows that arrive and of those that leave, or else None."""
 
     added: Any
     removed: Any
@@ -74,7 +74,7 @@ class Running(Generic[T]):
         return new
 
     def wear(self, size: Callable[[T], Any]) -> Any:
-        """Estimate how many roundings of 1 the changes have cost one part of the sum."""
+        """Estimate how many roundings of 1 the changes have cost a part of the sum."""
         moved = sum(
             size(terms) for terms in (self.added, self.removed) if terms is not None
         )
@@ -82,6 +82,6 @@ class Running(Generic[T]):
 
 
 def has_cancelled(sizes: np.ndarray, peaks: np.ndarray, pivots: np.ndarray) -> bool:
-    """Tell from its pivots, and the most that they have been, if a matrix needs summing."""
+    """Tell from its pivots, and the most they have been, if a matrix needs summing."""
     has_shrunk = peaks > 16 * pivots
     return bool(has_shrunk.any() and (sizes > HARMLESS_LOSS * pivots)[has_shrunk].any())

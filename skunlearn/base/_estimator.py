@@ -143,7 +143,7 @@ class BaseUnlearner(BaseEstimator):
         estimator
             It is unfitted if this one is. It may share arrays with this one.
         """
-        if "_history" not in vars(self) and vars(self).get("random_state") is None:
+        if "_rows" not in vars(self) and vars(self).get("random_state") is None:
             return self
         bare = shallow_copy(self)
         bare.__dict__ = self.get_params(deep=False) | _saving.state_of(self)

@@ -212,7 +212,7 @@ class LogisticUnlearner(
     def _follow_classes(
         self, rows: RowStore, change: Change | None, cache: _Cache | None
     ) -> tuple[_Cache, Moves | None]:
-        """Update the classes. Return what is kept of the cache, and the rows that move."""
+        """Update the classes. Return what is kept of the cache, and the moves."""
         labels = rows.labels("y")
         if (
             rows.n_retained == rows.n_total
@@ -239,7 +239,7 @@ class LogisticUnlearner(
         loss, released = loss_for(len(self.classes_)), None
         if earlier is not None and np.array_equal(earlier, self.classes_):
             released = loss.from_classes(self._released_weights())
-        # From a cold start, the weights must not depend on how rows are cut into chunks.
+        # From a cold start, the weights must not depend on where chunks are cut.
         design = self._design(rows, packed=not warm, **cache.reading)
         problem = Problem(design, loss, self._penalty(1 / self.C))
         is_wide = loss.n_logits * len(problem.penalty) > MAX_DENSE_PARAMETERS

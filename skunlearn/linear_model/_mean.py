@@ -209,7 +209,7 @@ class CoreSwapMean(Swapping):
     def _release(
         self, rows: RowStore, sums: Running[np.ndarray], anchor: Any
     ) -> Outcome:
-        """Release the mean, or raise ``Unsure`` if rounding in changed sums could show."""
+        """Release the mean, or raise ``Unsure`` if the changes' rounding could show."""
         in_use, gross = sums.now[2] > 0, sums.gross[1]
         signed, absolute = sums.now[:2] * in_use
         if sums.n_changes and not np.all(

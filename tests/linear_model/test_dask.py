@@ -371,6 +371,26 @@ def test_empty_parts_take_no_positions():
     assert len(model.predict(some[list("abcd")]).compute()) == 300
 
 
+@pytest.mark.parametrize("method", ["partial_fit", "correct"])
+@pytest.mark.parametrize("form", [np.asarray, da.from_array])
+@pytest.mark.parametrize("model", [CoreSwapRidge(), CoreSwapLogistic(), NEWTON])
+def test_it_refuses_to_add_or_correct_rows(model, form, method):
+    target = labels if is_classifier(model) else y
+    model = clone(model).fit(frame(X), frame(target), sample_ids=np.arange(len(y)))
+    before = pickle.dumps(model)
+    with pytest.raises(ValueError, match="refers to Dask data, so it cannot take more"):
+        getattr(model, method)(form(X[:9]), form(target[:9]), sample_ids=np.arange(9))
+    assert pickle.dumps(model) == before
+    assert model.unlearn(0).n_samples_retained_ == len(y) - 1
+
+
+def test_a_model_in_memory_refuses_to_add_dask_rows():
+    model = CoreSwapRidge().fit(X, y)
+    with pytest.raises(ValueError, match="in memory, so it takes no Dask data"):
+        model.partial_fit(da.from_array(X), da.from_array(y))
+    assert_refit(model.unlearn(0), [0])
+
+
 def test_with_no_rows_kept_it_lets_go_of_the_source(files):
     model = CoreSwapRidge(keep_data=False).fit(files.X, files.y)
     model.partial_fit(files.X, files.y)

@@ -91,7 +91,7 @@ def test_the_noise_depends_on_the_retained_rows_alone(X):
 def test_the_saved_model_has_no_sums_or_noise_free_mean(X):
     model = CoreSwapMean(epsilon=30).fit(X).unlearn(0)
     saved = pickle.dumps(model)
-    assert not any(value.tobytes() in saved for value in model._cache.signed[:3])
+    assert not any(value.tobytes() in saved for value in model._cache.now[0, :3])
     assert model.certificate_.matches(model.export())
 
 

@@ -12,7 +12,7 @@ from scipy import sparse
 from sklearn.linear_model import LinearRegression, Ridge
 
 from skunlearn import CoreSwapRidge
-from skunlearn._rows._reader import LocalSums
+from skunlearn._rows._reader import LocalReader
 from skunlearn._solvers.linear import ridge, rounding
 from skunlearn.mechanisms import core_swap_tuning
 
@@ -118,7 +118,7 @@ def test_a_request_makes_no_pass_over_the_rows(monkeypatch):
     X[:, 0] += 1e9
     X[1:, 1] = 0
     model = CoreSwapRidge().fit(X, y + 1e7)
-    monkeypatch.setattr(LocalSums, "reduce", None)
+    monkeypatch.setattr(LocalReader, "reduce", None)
     for row in range(300):
         model.unlearn(row)
     np.testing.assert_allclose(model.coef_, refit(X, y, range(300)).coef_, atol=1e-7)

@@ -12,7 +12,7 @@ from .coordinates import Rescaling
 
 
 class Estimate(NamedTuple):
-    """Weights before rounding, and the sums that size their grid, all in one coordinates."""
+    """Weights before rounding, and the sums that size their grid, about one origin."""
 
     weights: np.ndarray
     gram: np.ndarray
