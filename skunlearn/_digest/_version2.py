@@ -45,6 +45,7 @@ RUN_TIME_PARAMETERS = frozenset({"device", "n_jobs", "random_state"})
 _VOLATILE = SETTINGS | {"_sklearn_version", "_stop_words_id"}
 _SCALARS = {type(None), bool, int, float, complex, str, bytes}
 _LARGE_ARRAY_BYTES = 2**16
+_FLOAT64 = np.dtype("<f8")
 
 
 def attributes(model: Any, names: tuple[str, ...]) -> dict[str, Any]:
@@ -82,6 +83,8 @@ class _Walk:
         return digest
 
     def digest_anew(self, model: Any) -> str:
+        if _is_stock(model):  # the commonest, and read by its weights alone
+            return _sha256(self.encode(_stock_state(model)))
         if (other := _equivalent(model)) is not model:
             return self.digest(other)
         if _is_chain(model):
@@ -109,21 +112,22 @@ class _Walk:
         return [] if is_placeholder(step) else [step]
 
     def encode(self, value: Any) -> bytes:
-        if type(value) in _SCALARS:
+        if (kind := type(value)) in _SCALARS:
             return ascii(value).encode()
-        if isinstance(value, np.ndarray) and not np.ma.isMaskedArray(value):
+        if kind is dict:
+            return self.encode_dict(value)
+        if kind is np.float64:
+            return ascii(float(value)).encode()
+        if isinstance(value, np.ndarray) and not isinstance(value, np.ma.MaskedArray):
             if value.dtype.kind in "biufc" and value.nbytes > _LARGE_ARRAY_BYTES:
                 return self.digest(np.asarray(value)).encode()
             return self.encode_array(value)
-        if type(value) is list and set(map(type, value)) == {str}:
-            return (
-                b"[" + ",".join(map(ascii, value)).encode() + b"]"
-            )  # as below, quickly
+        if kind is list and set(map(type, value)) == {str}:  # as below, quickly
+            return b"[" + ",".join(map(ascii, value)).encode() + b"]"
         if isinstance(value, np.generic) and not isinstance(value, np.longdouble):
             return self.encode(value.item())
         if isinstance(value, dict):
-            pairs = [self.encode(k) + b":" + self.encode(v) for k, v in value.items()]
-            return b"{" + b",".join(sorted(pairs)) + b"}"
+            return self.encode_dict(value)
         if isinstance(value, list | tuple):
             return b"[" + b",".join(map(self.encode, value)) + b"]"
         if isinstance(value, set | frozenset):
@@ -134,8 +138,12 @@ class _Walk:
                 return self.encode(value)
         return self.digest(value).encode()
 
+    def encode_dict(self, value: dict[Any, Any]) -> bytes:
+        pairs = [self.encode(k) + b":" + self.encode(v) for k, v in value.items()]
+        return b"{" + b",".join(sorted(pairs)) + b"}"
+
     def encode_array(self, array: np.ndarray) -> bytes:
-        if array.dtype.str == "<f8":  # the common case, without the checks below
+        if array.dtype == _FLOAT64:  # the common case, without the checks below
             return f"<f8{array.shape}".encode() + array.tobytes()
         if array.dtype.names:  # field by field, since padding holds stray bytes
             return self.encode({name: array[name] for name in array.dtype.names})
@@ -165,7 +173,7 @@ def _state(value: Any) -> Any:
     """Reduce one object to plain data."""
     if not is_estimator(value):
         return plain_state(value)
-    name, library = type(value).__name__, library_of(value)
+    name = type(value).__name__
     if is_unlearner(value):
         # A parameter that is added later must not change the digest of an old export.
         params, digested = (
@@ -175,10 +183,16 @@ def _state(value: Any) -> Any:
         skipped = params.keys() - set(params if digested is None else digested)
         skipped |= RUN_TIME_PARAMETERS | _VOLATILE
         return [name, {k: v for k, v in vars(value).items() if k not in skipped}]
-    if library != "sklearn" or name not in _STOCK:
-        state = {k: v for k, v in vars(value).items() if k not in _VOLATILE}
-        return [library, name, state]
-    state = attributes(value, _STOCK[name])
+    state = {k: v for k, v in vars(value).items() if k not in _VOLATILE}
+    return [library_of(value), name, state]
+
+
+def _is_stock(model: Any) -> bool:
+    return type(model).__name__ in _STOCK and library_of(model) == "sklearn"
+
+
+def _stock_state(value: Any) -> dict[str, Any]:
+    state = attributes(value, _STOCK[type(value).__name__])
     # Before scikit-learn 1.8, either setting could replace the softmax.
     choices = vars(value).get("multi_class"), vars(value).get("solver")
     if len(state.get("classes_", ())) > 2 and {"ovr", "liblinear"} & set(choices):

@@ -32,12 +32,12 @@ class Swapping(BaseUnlearner):
 
     def _may_have_gained_a_class(self) -> bool:
         """Tell whether a release may have more weights than an earlier one had."""
-        history = vars(self).get("_history")
-        has_grown = history and self._rows.n_total != history.first.n_retained
-        return bool(has_grown and "classes_" in vars(self))
+        if "classes_" not in vars(self) or "_history" not in vars(self):
+            return False
+        return self._rows.n_total != self._history.first.n_retained
 
     def __unlearning_tags__(self) -> Tags:
         tags = super().__unlearning_tags__()._replace(is_downdated=True, digested=())
-        if self._swaps(1) and (self._is_step or self._may_have_gained_a_class()):
+        if (self._is_step or self._may_have_gained_a_class()) and self._swaps(1):
             return tags._replace(weaker=self._swap_terms())
         return tags

@@ -12,7 +12,7 @@ from sklearn.base import clone, is_classifier
 from sklearn.linear_model import Ridge
 
 from skunlearn import CoreSwapLogistic, CoreSwapRidge, NewtonUnlearnLogistic
-from skunlearn._rows import _remote
+from skunlearn._rows import Batch, Remote, _remote
 from skunlearn._rows._fingerprints import fingerprints
 
 dask = pytest.importorskip("dask")
@@ -358,9 +358,10 @@ def test_rows_targets_and_ids_stay_paired_through_a_shuffle():
     whole = pd.DataFrame(X, columns=list("abcd")).assign(y=y, id=range(600))
     lazy = dd.from_pandas(whole, 12).shuffle("id").reset_index(drop=True)
     # One pass only: the next may come in another order, which would be refused.
-    rows = _remote.RemoteRows.of(lazy[list("abcd")], lazy.y, None, lazy.id, False)
+    columns = {"X": Remote(lazy[list("abcd")], has_labels=False), "y": lazy.y}
+    rows = _remote.RemoteRows.of(Batch.of(columns, lazy.id))
     expected = fingerprints(X, y, None)[rows.ids(rows.positions())]
-    assert (rows.storage("fingerprint") == expected).all()
+    assert (rows.fingerprints() == expected).all()
 
 
 def test_empty_parts_take_no_positions():

@@ -112,11 +112,13 @@ def test_a_retry_subtracts_no_row_twice():
 
 def test_the_two_modes_are_not_mixed_up():
     model = CoreSwapRidge().fit(X, y)
-    assert not hasattr(model, "partial_fit")
+    assert hasattr(model, "correct") and not hasattr(rowless(), "correct")
     with pytest.raises(ValueError, match="keep_data=False"):
         model.unlearn(0, X=X[:1], y=y[:1])
-    with pytest.raises(ValueError, match="fitted with keep_data=True"):
-        model.set_params(keep_data=False).partial_fit(X, y)
+    # The parameters that fit saw still apply, so the new rows are kept too.
+    model.set_params(keep_data=False).partial_fit(X, y).unlearn(range(len(y) + 1))
+    assert relative_error(model, refit(X[1:], y[1:])) < 1e-9
+    assert model.certificate_.covers == "estimator"
     model.fit(X, y).set_params(keep_data=True).fit(X, y)
     assert model.unlearn(0).certificate_.covers == "estimator"
     with pytest.raises(ValueError, match="at most 2,000 features"):

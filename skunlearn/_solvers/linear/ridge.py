@@ -7,6 +7,7 @@ from functools import partial
 from typing import NamedTuple
 
 import numpy as np
+from numpy import count_nonzero as count  # on short arrays, quicker than any()
 
 from ..statistics import HARMLESS_LOSS, Moves, Running, has_cancelled
 from .algebra import Cholesky, plus_diagonal
@@ -77,9 +78,8 @@ class Moments(NamedTuple):
         return moves.map(design.in_coordinates(self.coordinates).read_narrow)
 
     def changed(self, blocks: Moves) -> Moments:
-        with np.errstate(
-            over="ignore", invalid="ignore"
-        ):  # it then counts as cancelled
+        # A sum that overflows counts as cancelled.
+        with np.errstate(over="ignore", invalid="ignore"):
             sums = self.sums.changed(blocks.map(partial(sums_of, self.target_origin)))
         return Moments(self.coordinates, self.target_origin, sums, self.peaks)
 
@@ -94,7 +94,7 @@ class NormalEquations:
         self.intercept = len(penalty) > len(sums.holders)
         self.sizes = self.gross.gram.diagonal()
         self.empty = None
-        if moments.sums.removed is not None and not sums.holders.all():
+        if moments.sums.removed is not None and count(sums.holders == 0):
             # A column that is now all 0, in this coordinates, must get exactly 0.
             self.empty = empty = np.flatnonzero(sums.holders == 0) + self.intercept
             sums.gram[empty] = sums.gram[:, empty] = sums.cross[:, empty] = 0
@@ -124,17 +124,17 @@ class NormalEquations:
     def has_cancelled(self) -> bool:
         """Tell whether sums built afresh would be much more precise than these."""
         gross, peaks = self.gross, self.moments.peaks
-        if self.factor is None or peaks is None or not np.isfinite(self.spread).all():
+        if self.factor is None or peaks is None or count(~np.isfinite(self.spread)):
             return True
         # The coordinates were chosen for the rows that there were.
         if gross.weight > 2 * self.moments.sums.built.weight:
             return True
         if self.sums.weight * HARMLESS_LOSS < gross.weight:
             return True
-        if (self.spread * HARMLESS_LOSS < self._spread(gross)).any():
+        if count(self.spread * HARMLESS_LOSS < self._spread(gross)):
             return True
         # The penalty can hide this from the pivots.
-        if (self.sums.gram.diagonal() * HARMLESS_LOSS**1.5 < self.sizes).any():
+        if count(self.sums.gram.diagonal() * HARMLESS_LOSS**1.5 < self.sizes):
             return True
         return self.shrinkage > 2 and has_cancelled(
             self.sizes, peaks, self.factor.pivots
