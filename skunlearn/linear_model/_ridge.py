@@ -231,20 +231,33 @@ class CoreSwapRidge(
             return columns
         # The first sums show a NaN too, which spares a pass to look for one.
         is_checked_later = reset and self.keep_data
-        X, y = self._validate_rows(
-            X,
-            y,
-            multi_output=True,
-            y_numeric=True,
-            reset=reset,
-            ensure_all_finite=not is_checked_later,
-        )
+        if reset or not self._are_valid_as_given(X, y):
+            X, y = self._validate_rows(
+                X,
+                y,
+                multi_output=True,
+                y_numeric=True,
+                reset=reset,
+                ensure_all_finite=not is_checked_later,
+            )
         y = np.asarray(y.toarray() if sparse.issparse(y) else y, dtype=np.float64)
         if not np.isfinite(y).all():  # None and "nan" pass scikit-learn's check
             raise ValueError("Input y contains NaN or infinity.")
         self._check_targets(y.shape[1:], reset)
         weights = checked_weights(sample_weight, X, reset)
         return {"X": X, "y": y.reshape(len(y), -1), "sample_weight": weights}
+
+    def _are_valid_as_given(self, X: Any, y: Any) -> bool:
+        """Spare plain arrays scikit-learn's checks, which cost as much as a solve."""
+        return (
+            type(X) is type(y) is np.ndarray
+            and X.dtype == y.dtype == np.float64
+            and X.shape[1:] == (self.n_features_in_,)
+            and y.shape == (len(X), *self._target_shape)
+            and len(X) > 0
+            and not hasattr(self, "feature_names_in_")
+            and bool(np.isfinite(X).all())
+        )
 
     def _check_targets(self, shape: tuple[int, ...], reset: bool) -> None:
         if reset:

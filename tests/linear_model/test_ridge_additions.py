@@ -1,5 +1,6 @@
 """Rows that join a ridge model or a mean, and rows that are corrected."""
 
+import pickle
 import tracemalloc
 
 import numpy as np
@@ -104,6 +105,38 @@ def test_a_hostile_row_joins_and_is_corrected_without_a_trace(where, size, form)
     assert relative_error(model, refit(X, y, weight)) < 1e-8
     fresh = CoreSwapRidge().fit(form(X), y, weight)
     assert stacked(model).tobytes() == stacked(fresh).tobytes()
+
+
+@pytest.mark.parametrize("keep_data", [True, False])
+@pytest.mark.parametrize(
+    ("rows", "targets", "message"),
+    [
+        (np.full((1, 6), np.nan), np.ones(1), "X contains NaN"),
+        (np.full((1, 6), np.inf), np.ones(1), "X contains infinity"),
+        (np.full((1, 6), 1e200), np.ones(1), "overflow"),
+        (np.ones((1, 6)), np.full(1, np.nan), "y contains NaN"),
+        (np.ones((1, 5)), np.ones(1), "5 features"),
+        (np.ones(6), np.ones(6), "2D array"),
+        (np.ones((2, 6)), np.ones(1), "inconsistent"),
+        (np.ones((1, 6)), np.ones((1, 2)), "2 targets"),
+        (np.ones((0, 6)), np.ones(0), "0 sample"),
+    ],
+)
+def test_a_bad_batch_changes_nothing(rows, targets, message, keep_data):
+    X, y, _ = make_data(50)
+    model = CoreSwapRidge(keep_data=keep_data).fit(X[1:], y[1:])
+    before = pickle.dumps(model)
+    with pytest.raises(ValueError, match=message):
+        model.partial_fit(rows, targets)
+    assert pickle.dumps(model) == before
+    assert relative_error(model.partial_fit(X[:1], y[:1]), refit(X, y)) < 1e-8
+
+
+def test_an_array_that_joins_a_frame_is_warned_of():
+    X, y, _ = make_data(50)
+    frame = pytest.importorskip("pandas").DataFrame(X, columns=list("abcdef"))
+    with pytest.warns(UserWarning, match="valid feature names"):
+        CoreSwapRidge().fit(frame, y).partial_fit(X[:1], y[:1])
 
 
 def test_without_rebuilding_a_corrected_row_would_leave_a_trace(monkeypatch):
