@@ -12,7 +12,7 @@ from sklearn.base import clone, is_classifier
 from sklearn.linear_model import Ridge
 
 from skunlearn import CoreSwapLogistic, CoreSwapRidge, NewtonUnlearnLogistic
-from skunlearn._rows import _remote
+from skunlearn._rows import Batch, Remote, _remote
 from skunlearn._rows._fingerprints import fingerprints
 
 dask = pytest.importorskip("dask")
@@ -358,9 +358,10 @@ def test_rows_targets_and_ids_stay_paired_through_a_shuffle():
     whole = pd.DataFrame(X, columns=list("abcd")).assign(y=y, id=range(600))
     lazy = dd.from_pandas(whole, 12).shuffle("id").reset_index(drop=True)
     # One pass only: the next may come in another order, which would be refused.
-    rows = _remote.RemoteRows.of(lazy[list("abcd")], lazy.y, None, lazy.id, False)
+    columns = {"X": Remote(lazy[list("abcd")], has_labels=False), "y": lazy.y}
+    rows = _remote.RemoteRows.of(Batch.of(columns, lazy.id))
     expected = fingerprints(X, y, None)[rows.ids(rows.positions())]
-    assert (rows.storage("fingerprint") == expected).all()
+    assert (rows.fingerprints() == expected).all()
 
 
 def test_empty_parts_take_no_positions():
@@ -369,6 +370,26 @@ def test_empty_parts_take_no_positions():
     model = CoreSwapRidge().fit(some[list("abcd")], some["y"]).unlearn([0, 100])
     assert_refit(model, [*range(101), *range(200, 301), *range(400, 500)])
     assert len(model.predict(some[list("abcd")]).compute()) == 300
+
+
+@pytest.mark.parametrize("method", ["partial_fit", "correct"])
+@pytest.mark.parametrize("form", [np.asarray, da.from_array])
+@pytest.mark.parametrize("model", [CoreSwapRidge(), CoreSwapLogistic(), NEWTON])
+def test_it_refuses_to_add_or_correct_rows(model, form, method):
+    target = labels if is_classifier(model) else y
+    model = clone(model).fit(frame(X), frame(target), sample_ids=np.arange(len(y)))
+    before = pickle.dumps(model)
+    with pytest.raises(ValueError, match="refers to Dask data, so it cannot take more"):
+        getattr(model, method)(form(X[:9]), form(target[:9]), sample_ids=np.arange(9))
+    assert pickle.dumps(model) == before
+    assert model.unlearn(0).n_samples_retained_ == len(y) - 1
+
+
+def test_a_model_in_memory_refuses_to_add_dask_rows():
+    model = CoreSwapRidge().fit(X, y)
+    with pytest.raises(ValueError, match="in memory, so it takes no Dask data"):
+        model.partial_fit(da.from_array(X), da.from_array(y))
+    assert_refit(model.unlearn(0), [0])
 
 
 def test_with_no_rows_kept_it_lets_go_of_the_source(files):
