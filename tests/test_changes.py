@@ -19,7 +19,7 @@ from sklearn.preprocessing import MinMaxScaler, OneHotEncoder, StandardScaler
 import skunlearn as sk
 from skunlearn.audit import find_residue
 from skunlearn.base import _saving
-from skunlearn.pipeline import make_pipeline
+from skunlearn.pipeline import _steps, make_pipeline, register_step
 
 RNG = np.random.default_rng(0)
 X = RNG.normal(size=(120, 4)) * [1, 10, 0.1, 1] + [0, 50, 0, -3]
@@ -286,3 +286,29 @@ def test_an_export_takes_no_rows():
     with pytest.raises(ValueError, match="is an export"):
         exported.partial_fit(X[:2])
     np.testing.assert_allclose(exported.location_, X.mean(axis=0))
+
+
+@pytest.mark.parametrize(
+    "odd, usual, dtype", [(True, 1, object), (1.0, 1, object), (-0.0, 0.0, float)]
+)
+@pytest.mark.parametrize("is_added", [False, True])
+def test_a_category_does_not_keep_the_spelling_of_a_row_that_left(
+    odd, usual, dtype, is_added
+):
+    rows = np.array([[odd], [2], [2], [usual]], dtype=dtype)
+    model = make_pipeline(OneHotEncoder(), sk.CoreSwapRidge())
+    model.fit(rows[: 4 - is_added], Y[: 4 - is_added])
+    if is_added:
+        model.partial_fit(rows[3:], Y[3:4])
+    names = model.unlearn(0)[0].get_feature_names_out()
+    assert (
+        names.tolist() == OneHotEncoder().fit(rows[1:]).get_feature_names_out().tolist()
+    )
+
+
+def test_a_registered_class_of_scikit_learn_is_an_assumption(monkeypatch):
+    monkeypatch.setattr(_steps, "_TRACKERS", dict(_steps._TRACKERS))
+    monkeypatch.setattr(_steps, "_REGISTERED", set())
+    register_step(PCA)
+    model = make_pipeline(PCA(2), sk.CoreSwapRidge()).fit(X, Y).unlearn(0)
+    assert "as it was registered" in " ".join(model.certificate_.assumptions)

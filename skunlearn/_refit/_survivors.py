@@ -67,7 +67,7 @@ class Survivors(NamedTuple):
             for key, value, _ in settings(model, name)
             if getattr(value, "ndim", 0) == 2 and index.positions_of(value) is not None
         ]
-        not_covered = [f"The copies of training rows in {key!r}." for key in holders]
+        not_covered = [f"Any copies of training rows in {key!r}." for key in holders]
         if _is_wholly_frozen(model):
             not_covered.append(
                 "The frozen model, which no request changes. If it was trained on "

@@ -112,7 +112,8 @@ def joined(
     whole = kind.concat(old, series)
     if kind.is_numeric(old) != kind.is_numeric(whole) and not is_index:
         raise ValueError(
-            f"column {field.name!r} holds {series.dtype}, and not {old.dtype}."
+            f"column {field.name!r} holds {series.dtype}, and not {old.dtype}. "
+            "Convert the batch, or fit again with a type that can hold both."
         )
     new, where = kind.read(whole), np.r_[alive, np.ones(len(series), dtype=bool)]
     values = ArrayColumn.restore({"type": "array", "values": new.values.values}, where)

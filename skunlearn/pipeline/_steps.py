@@ -61,6 +61,10 @@ _TRACKERS: dict[type, type[StepTracker] | None] = {
 }
 
 
+# The classes whose entry above is a user's word.
+_REGISTERED: set[type] = set()
+
+
 def register_step(step_class: type, tracker: type[StepTracker] | None = None) -> None:
     """Tell :class:`Pipeline` how to handle a transformer without refitting it.
 
@@ -95,6 +99,7 @@ def register_step(step_class: type, tracker: type[StepTracker] | None = None) ->
     ):
         raise TypeError(f"tracker must be a subclass of StepTracker, got {tracker!r}.")
     _TRACKERS[step_class] = tracker
+    _REGISTERED.add(step_class)
 
 
 class Handling(NamedTuple):
@@ -199,6 +204,6 @@ def _let_take_integers(imputer: Any) -> None:
 
 def registration(name: str, step: Any) -> str | None:
     """Return what a certificate takes on trust about a step, if it was registered."""
-    if type(step) in _TRACKERS and library_of(step) != "sklearn":
+    if type(step) in _REGISTERED:
         return f"The step {describe(name, step)} behaves as it was registered."
     return None

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from numbers import Number
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ from scipy import sparse
 from sklearn.preprocessing import OrdinalEncoder
 from sklearn.utils import check_array
 
-from .._compat import imputer_input, infrequent_places
+from .._compat import _safe_indexing, imputer_input, infrequent_places
 from .._rows import narrow
 from .._state import shallow_copy
 from ._followers import Untrackable
@@ -180,6 +181,28 @@ class MaxAbsTracker(StepTracker):
         return changed(step, n_samples_seen_=n_rows) if holds.all() else None
 
 
+def _is_respelt(categories: np.ndarray, codes: np.ndarray, X: Any, place: int) -> bool:
+    """Tell whether a value equals its category but looks different, as True does 1.
+
+    A category keeps the spelling of one holder, which would outlast that row.
+    """
+    if categories.dtype.kind == "f":
+        is_suspect, spelling = categories == 0, lambda value: str(float(value))
+    elif categories.dtype.kind == "O":
+        is_suspect = np.array([isinstance(c, Number | np.bool_) for c in categories])
+        spelling = str
+    else:
+        return False
+    if not len(rows := np.flatnonzero(is_suspect[codes])):
+        return False
+    table = X if hasattr(X, "shape") else np.asarray(X, dtype=object)
+    values = np.asarray(_safe_indexing(table, place, axis=1), dtype=object)[rows]
+    return any(
+        spelling(value) != spelling(category)
+        for value, category in zip(values, categories[codes[rows]], strict=True)
+    )
+
+
 class CategoryTracker(StepTracker):
     _summary = "it is refitted only when its categories or their groups change"
 
@@ -197,11 +220,17 @@ class CategoryTracker(StepTracker):
         self.sizes = [len(found) for found in step.categories_]
         self.starts = np.cumsum([0, *self.sizes])
         self.encoder.fit(X)
-        return self.added(step, X)
+        if (indicators := self.added(step, X)) is None:
+            raise Untrackable("one of its categories is spelt in two ways")
+        return indicators
 
     def added(self, step: Any, X: Any) -> Any:
         codes = np.asarray(self.encoder.transform(X))  # it raises for a new category
-        return _one_hot(list((codes % self.sizes).T), self.starts)
+        columns = list((codes % self.sizes).T)
+        for place, found in enumerate(step.categories_):
+            if _is_respelt(found, columns[place], X, place):
+                return None
+        return _one_hot(columns, self.starts)
 
     def update(self, step: Any, counts: np.ndarray, n_rows: int) -> Any:
         if not counts.all():
