@@ -33,6 +33,7 @@ _SUBMODULES = {
     "metrics",
     "model_selection",
     "plot",
+    "store",
     "theory",
 }
 

@@ -11,13 +11,13 @@ import skunlearn
 
 LAYERS = [
     {"exceptions", "_compat", "_random", "_state", "_version"},
-    {"_parameters", "_nested", "accounting"},
+    {"_folder", "_parameters", "_nested", "accounting"},
     {"mechanisms", "constraints", "_rows", "_digest"},
     {"certificate", "theory", "_models", "_refit"},
     {"_solvers"},
     {"base"},
     {"_networks"},
-    {"linear_model", "sgd", "private", "ensemble"},
+    {"linear_model", "sgd", "private", "ensemble", "store"},
     {"pipeline", "metrics"},
     {"model_selection"},
     {"audit"},

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 from uuid import UUID
 
@@ -12,7 +13,7 @@ from ._arguments import as_integers, as_vector, check_present, first_few
 from ._columns import ArrayColumn
 from ._spelling import loosely
 
-_SEPARATOR = b"\xff"  # never part of UTF-8
+SEPARATOR = b"\xff"  # never part of UTF-8
 _MIXER = 0x9E3779B97F4A7C15  # 2**64 over the golden ratio
 _HOW_THEY_DIFFER = (
     "only by stray whitespace, letter case, Unicode form or the way a number is written"
@@ -77,6 +78,12 @@ class Lookup(NamedTuple):
         )
 
 
+def mixed(values: np.ndarray, n_bits: int) -> np.ndarray:
+    """Hash 64-bit integers to fewer bits. Folders rely on these values."""
+    spread = values.view(np.uint64) * np.uint64(_MIXER)
+    return (spread >> np.uint64(64 - n_bits)).view(np.int64)
+
+
 class _Table(NamedTuple):
     n_bits: int
     #: The positions by bucket, and where each bucket begins among them.
@@ -94,9 +101,15 @@ class Ids:
 
     def __init__(self, column: ArrayColumn, are_strings: bool) -> None:
         self._column = column
-        self.values = column.values
         self.are_strings = are_strings
         self._table: _Table | None = None
+
+    @property
+    def values(self) -> np.ndarray:
+        return self._column.values
+
+    def take(self, positions: np.ndarray) -> np.ndarray:
+        return self._column.take(positions)
 
     @classmethod
     def of(cls, sample_ids: Any, n_rows: int, with_table: bool) -> Ids:
@@ -137,8 +150,7 @@ class Ids:
             values = np.fromiter(hashes, np.int64, len(values))
         elif values.dtype == object:
             values = np.array([value % 2**64 for value in values], dtype=np.uint64)
-        mixed = values.view(np.uint64) * np.uint64(_MIXER)
-        return (mixed >> np.uint64(64 - n_bits)).view(np.int64)
+        return mixed(values, n_bits)
 
     def _lookup_table(self) -> _Table:
         if self._table is None:
@@ -148,34 +160,36 @@ class Ids:
             self._table = _Table(n_bits, np.argsort(buckets), starts, {})
         return self._table
 
+    def _candidates(self, wanted: np.ndarray, n_total: int) -> Iterator[np.ndarray]:
+        """Yield, for each id, positions that include its own and its near misses'."""
+        n_bits, order, starts, later = self._lookup_table()
+        for bucket in self._buckets(wanted, n_bits).tolist():
+            rows = order[starts[bucket] : starts[bucket + 1]]
+            if bucket in later:
+                more = (position for position in later[bucket] if position < n_total)
+                rows = np.array([*rows, *more], np.int64)
+            yield rows
+
     def look_up(self, ids: Any, alive: np.ndarray) -> Lookup:
         """Search the living rows. An unknown id is neither an error nor a warning."""
         wanted = parse_ids(ids, "ids")
         if not len(wanted):
             return Lookup(np.empty(0, dtype=np.int64), [], [], {})
         self._check_type(wanted, "ids")
-        n_bits, order, starts, later = self._lookup_table()
-        buckets = dict(
-            zip(wanted.tolist(), self._buckets(wanted, n_bits).tolist(), strict=True)
-        )
+        asked = dict.fromkeys(wanted.tolist())
+        if len(asked) < len(wanted):
+            wanted = np.array(list(asked), dtype=wanted.dtype)
         found: list[int] = []
         held: list[Any] = []
         unknown: list[Any] = []
         near_misses = {}
-        for id_, bucket in buckets.items():
-            rows = order[starts[bucket] : starts[bucket + 1]]
-            if bucket in later:
-                rows = np.array(
-                    [*rows, *(p for p in later[bucket] if p < len(alive))], np.int64
-                )
+        for id_, rows in zip(asked, self._candidates(wanted, len(alive)), strict=True):
             rows = rows[alive[rows]]
-            there = self.values[rows].tolist()
+            there = self.take(rows).tolist()
             mine = [row for row, it in zip(rows, there, strict=True) if it == id_]
             found += mine
             (held if mine else unknown).append(id_)
-            if self.are_strings and (
-                others := {it for it in there if it not in buckets}
-            ):
+            if self.are_strings and (others := {it for it in there if it not in asked}):
                 loose = loosely(id_)
                 if spellings := sorted(it for it in others if loosely(it) == loose):
                     near_misses[id_] = spellings
@@ -201,19 +215,19 @@ class Ids:
         return lookup.positions
 
     def erase(self, positions: np.ndarray) -> None:
-        self.values[positions] = 0
+        self._column.erase(positions)
 
     def scrubbed(self) -> Ids:
         """Drop the table, whose bucket sizes still count the deleted ids."""
         return Ids(self._column, self.are_strings)
 
     def saved(self, alive: np.ndarray) -> dict[str, Any]:
-        values = self.values[alive]
+        values = self.take(np.flatnonzero(alive))
         if not self.are_strings:
             values = as_integers(values, "sample_ids")
         if values.dtype != object:
             return {"type": "int64", "values": values}
-        text = _SEPARATOR.join(str(v).encode(errors="surrogatepass") for v in values)
+        text = SEPARATOR.join(str(v).encode(errors="surrogatepass") for v in values)
         return {
             "type": "str" if self.are_strings else "int",
             "values": np.frombuffer(text, dtype=np.uint8).copy(),
@@ -224,7 +238,7 @@ class Ids:
         kind, retained = saved["type"], saved["values"]
         values = np.zeros(len(alive), dtype=np.int64 if kind == "int64" else object)
         if kind != "int64":
-            parts = retained.tobytes().split(_SEPARATOR)
+            parts = retained.tobytes().split(SEPARATOR)
             texts = [part.decode(errors="surrogatepass") for part in parts]
             retained = np.array(
                 texts if kind == "str" else list(map(int, texts)), dtype=object

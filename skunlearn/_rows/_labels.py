@@ -21,7 +21,7 @@ class Labels:
         is_declared: bool,
     ) -> None:
         self.labels, self.is_declared = labels, is_declared
-        self._codes, self._counts = codes, counts
+        self.codes, self.counts = codes, counts
 
     @classmethod
     def of(cls, y: np.ndarray, declared: Any = None) -> Labels:
@@ -49,21 +49,21 @@ class Labels:
 
     @property
     def values(self) -> np.ndarray:
-        return self._codes.values
+        return self.codes.values
 
     def take(self, positions: np.ndarray) -> np.ndarray:
         return self.values[positions]
 
     def erase(self, positions: np.ndarray) -> None:
-        self._codes.erase(positions)
+        self.codes.erase(positions)
 
     def without(self, positions: np.ndarray) -> Labels:
         """Count some rows out. A gap in the codes would show that a label had left."""
-        counts = self._counts - np.bincount(
+        counts = self.counts - np.bincount(
             self.values[positions], minlength=len(self.labels)
         )
         if self.is_declared or counts.all():
-            return Labels(self.labels, self._codes, counts, self.is_declared)
+            return Labels(self.labels, self.codes, counts, self.is_declared)
         held = counts > 0
         codes = (held.cumsum(dtype=np.int32) - 1).clip(min=0)[self.values]
         return Labels(
@@ -71,7 +71,7 @@ class Labels:
         )
 
     def extended(self, values: Labels, alive: np.ndarray) -> Labels:
-        labels, codes, counts = self.labels, self._codes, self._counts
+        labels, codes, counts = self.labels, self.codes, self.counts
         if len(new := values.labels[_places(values.labels, labels) < 0]):
             if isinstance(new[0], str) != isinstance(labels[0], str):
                 raise ValueError(f"the labels {first_few(new)} are of another type.")

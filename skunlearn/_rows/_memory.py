@@ -19,6 +19,7 @@ from ._labels import Labels
 from ._origin import Origin
 from ._protocol import NO_ROWS, Batch, Remote, Request, RowStore
 from ._reader import Chunk, LocalReader, Reader, packed_slices
+from ._scatter import Scatter
 
 _COLUMN_TYPES: dict[str, Any] = {
     "array": ArrayColumn,
@@ -40,7 +41,7 @@ def own(values: Any) -> Column:
     return FrameColumn.of(values) if is_frame(values) else ArrayColumn.of(values)
 
 
-def _restored(saved: dict[str, Any], alive: np.ndarray) -> Any:
+def restored(saved: dict[str, Any], alive: np.ndarray) -> Any:
     return _COLUMN_TYPES[saved["type"]].restore(saved, alive)
 
 
@@ -142,6 +143,12 @@ class MemoryRows:
         X, y, weights = map(self._array, ("X", "y", "sample_weight"))
         return LocalReader(self, X, y, weights, packed)
 
+    def scatter(self) -> Scatter | None:
+        return None
+
+    def borrowing(self, lender: RowStore) -> RowStore | None:
+        return None
+
     def attached(self, X: Any, y: Any, sample_weight: Any) -> RowStore:
         raise ValueError("Only a model that refers to Dask data can attach it.")
 
@@ -159,7 +166,7 @@ class MemoryRows:
     # Ids and index labels
 
     def ids(self, positions: np.ndarray) -> np.ndarray | None:
-        return None if self._ids is None else self._ids.values[positions]
+        return None if self._ids is None else self._ids.take(positions)
 
     def look_up(self, ids: Any) -> Lookup:
         return self._given_ids().look_up(ids, self._alive.values)
@@ -187,8 +194,8 @@ class MemoryRows:
 
     def holds_index(self, index: Any) -> bool:
         """Tell whether X is kept as a frame, whose retained rows have these labels."""
-        X = self._columns.get("X")
-        if not isinstance(X, FrameColumn) or X.library != "pandas":
+        X: Any = self._columns.get("X")
+        if getattr(X, "library", None) != "pandas":
             return False
         positions = self.positions()
         held = label_hashes(X.take(positions).index)
@@ -290,7 +297,7 @@ class MemoryRows:
             saved = own(values).saved(np.arange(len(positions)))
         where = np.zeros(self.n_total, dtype=bool)
         where[positions] = True
-        self._columns = self._columns | {name: _restored(saved, where)}
+        self._columns = self._columns | {name: restored(saved, where)}
         self._roles = self._roles | {name: role} if role != "input" else self._roles
 
     def put_added(self, name: str, values: Any) -> None:
@@ -350,5 +357,5 @@ class MemoryRows:
         rows._origin = Origin(**saved.get("origin", {}))
         rows._roles = dict(saved.get("roles", {}))
         rows._ids = saved["ids"] and Ids.restore(saved["ids"], alive)
-        rows._columns = {k: _restored(v, alive) for k, v in saved["columns"].items()}
+        rows._columns = {k: restored(v, alive) for k, v in saved["columns"].items()}
         return rows

@@ -10,6 +10,7 @@ import numpy as np
 from .._compat import _num_samples
 from ._ids import Lookup
 from ._reader import Chunk, Reader
+from ._scatter import Scatter
 
 NO_ROWS = np.empty(0, dtype=np.int64)
 
@@ -145,6 +146,9 @@ class RowStore(Rows, Protocol):
         Its sums are ``packed`` if they are rounded as if no other row had been there.
         """
 
+    def scatter(self) -> Scatter | None:
+        """Return sums over the retained rows of X and any targets, if it keeps them."""
+
     def can_read_removed(self) -> bool:
         """Tell whether the reader has the rows that are leaving."""
 
@@ -174,6 +178,12 @@ class RowStore(Rows, Protocol):
 
     def drop(self, *names: str) -> None:
         """Leave some columns out of a view, and all those that are caches."""
+
+    def borrowing(self, lender: RowStore) -> RowStore | None:
+        """Return a view that takes X and its sums from another store, if it can.
+
+        That store must have staged the change that this view is about to.
+        """
 
     def attached(self, X: Any, y: Any, sample_weight: Any) -> RowStore:
         """Return a view that finds the same rows in other Dask collections."""

@@ -6,6 +6,9 @@ import re
 import unicodedata
 from decimal import Decimal
 
+#: Raise it with any change to what ``loosely`` returns, which folders hash.
+VERSION = 1
+
 # Spreadsheets and mail programs write '007, ="007" and <zoe@x.org>.
 _WRAPPING = "'\"=<>{}"
 _TYPOGRAPHY = dict.fromkeys(map(ord, "‐‒–—―−"), "-") | dict.fromkeys(

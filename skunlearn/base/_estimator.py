@@ -19,7 +19,7 @@ from ..certificate import Certificate
 from ..exceptions import warn_caller
 from . import _saving
 from ._history import History
-from ._protocol import Change, Outcome, Tags
+from ._protocol import Change, Layout, Outcome, Tags
 from ._transaction import (
     Transaction,
     as_fitted,
@@ -186,6 +186,12 @@ class BaseUnlearner(BaseEstimator):
             and self.__unlearning_tags__().is_downdated
         ):
             self.learn(rows)
+
+    def _layout(self) -> Layout:
+        return Layout()
+
+    def _parameter_to_save(self, name: str) -> Any:
+        return vars(self)[name]
 
     def _migrate(self, rows: RowStore, saved_format: int) -> None:
         """Bring a fitted state that was saved in an older format up to date."""

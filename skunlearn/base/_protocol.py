@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any, Literal, NamedTuple
+from contextlib import AbstractContextManager
+from typing import Any, Literal, NamedTuple, Protocol
 
 import numpy as np
 
@@ -83,3 +84,24 @@ class Tags(NamedTuple):
     digested: tuple[str, ...] | None = None
     #: Whether it fits its parameters themselves, as a pipeline does its steps.
     fits_in_place: bool = False
+
+
+class Layout(NamedTuple):
+    """How a folder should hold an estimator, so that a change touches little of it."""
+
+    #: The columns whose sums the store keeps, for ``RowStore.scatter``.
+    summed: tuple[str, ...] = ()
+    #: The attributes that are lists, of which each item has a file of its own.
+    in_parts: tuple[str, ...] = ()
+    #: Whether its cache depends on the retained rows alone, and so may be kept.
+    keeps_cache: bool = False
+
+
+class Keeper(Protocol):
+    """Makes an estimator's changes durable."""
+
+    def check(self, is_fit: bool) -> None:
+        """Raise if a change may not begin."""
+
+    def recording(self, estimator: Any) -> AbstractContextManager[None]:
+        """Record the commit that is made inside, or else undo it."""

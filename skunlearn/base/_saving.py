@@ -54,8 +54,8 @@ def state_of(estimator: Any) -> dict[str, Any]:
     }
 
 
-def saved(estimator: Any) -> dict[str, Any]:
-    """Return plain data, apart from the parameters and others' estimators."""
+def sections(estimator: Any) -> dict[str, Any]:
+    """Return what is saved, with the rows and the history as the objects they are."""
     own, record = vars(estimator), None
     if has_record(estimator):
         rows = estimator._rows.staged(Request())
@@ -63,28 +63,50 @@ def saved(estimator: Any) -> dict[str, Any]:
             # Features from an old scaler reveal its mean. They can be made again.
             rows.drop("X")
         record = {key: getattr(estimator, name) for key, name in _RECORD.items()}
-        record["rows"] = rows.saved()
-        record["history"] = [entry.__getstate__() for entry in estimator.history_]
+        record |= {"rows": rows, "history": estimator._history}
+    names = [name for name in _defaults(estimator) if name in own]
     return {
         "_format": FORMAT,
-        "params": {name: own[name] for name in _defaults(estimator) if name in own},
+        "params": {name: estimator._parameter_to_save(name) for name in names},
         "state": state_of(estimator),
         "record": record,
-        "boolean_keys": [
-            list(map(list, found.items())) for found in _boolean_keyed(estimator)
-        ],
     }
+
+
+def saved(estimator: Any) -> dict[str, Any]:
+    """Return plain data, apart from the parameters and others' estimators."""
+    data = sections(estimator)
+    if record := data["record"]:
+        record["rows"] = record["rows"].saved()
+        record["history"] = [c.__getstate__() for c in record["history"].as_list()]
+    found = _boolean_keyed(estimator)
+    return data | {"boolean_keys": [list(map(list, it.items())) for it in found]}
+
+
+def cache_of(estimator: Any) -> Any:
+    return estimator._cache
 
 
 def load(estimator: Any, data: dict[str, Any]) -> None:
     """Fill a blank estimator from what :func:`saved` gave, in any format so far."""
-    if (saved_format := data["_format"]) > FORMAT:
+    check_format(type(estimator).__name__, data["_format"])
+    data = _off_disk(data if data["_format"] > 1 else _in_sections(data))
+    if record := data["record"]:
+        record["rows"] = restore(record["rows"])
+        record["history"] = History.of(list(map(from_record, record["history"])))
+    fill(estimator, data)
+
+
+def check_format(name: str, saved_format: int) -> None:
+    if saved_format > FORMAT:
         raise ValueError(
-            f"This {type(estimator).__name__} was saved in format {saved_format}, "
-            f"which is newer than skunlearn {__version__} reads ({FORMAT}). "
-            "Upgrade skunlearn."
+            f"This {name} was saved in format {saved_format}, which is newer than "
+            f"skunlearn {__version__} reads ({FORMAT}). Upgrade skunlearn."
         )
-    data = _off_disk(data if saved_format > 1 else _in_sections(data))
+
+
+def fill(estimator: Any, data: dict[str, Any], cache: Any = None) -> None:
+    """Fill a blank estimator from what :func:`sections` gave."""
     own = vars(estimator)
     own.update(data["params"], **data["state"])
     added = {
@@ -95,16 +117,15 @@ def load(estimator: Any, data: dict[str, Any]) -> None:
     own.update(added)
     if (record := data["record"]) is not None:
         own.update({name: record[key] for key, name in _RECORD.items()})
-        estimator._rows, estimator._cache = restore(record["rows"]), None
-        estimator._history = History.of(list(map(from_record, record["history"])))
+        own.update(_rows=record["rows"], _history=record["history"], _cache=cache)
         if estimator._fit_params:
             estimator._fit_params |= snapshot(added)
-    if written := data["boolean_keys"]:  # skops loads the key False as True
+    if written := data.get("boolean_keys"):  # skops loads the key False as True
         for found, items in zip(_boolean_keyed(estimator), written, strict=True):
             found.clear()
             found.update(items)
-    if record is not None and saved_format < FORMAT:
-        estimator._migrate(estimator._rows, saved_format)
+    if record is not None and data["_format"] < FORMAT:
+        estimator._migrate(estimator._rows, data["_format"])
 
 
 def _in_sections(attributes: dict[str, Any]) -> dict[str, Any]:
@@ -121,7 +142,7 @@ def _in_sections(attributes: dict[str, Any]) -> dict[str, Any]:
         }
     for name in ("_format", "_cache", "_row_order", "_drafts", "_leaving", "_has_seed"):
         state.pop(name, None)
-    return {"params": {}, "state": state, "record": record, "boolean_keys": []}
+    return {"_format": 1, "params": {}, "state": state, "record": record}
 
 
 def _boolean_keyed(estimator: Any) -> list[dict[Any, Any]]:

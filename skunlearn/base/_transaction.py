@@ -24,7 +24,7 @@ from .._state import shallow_copy
 from .._version import __version__
 from ..certificate import certificate_of
 from ._history import History
-from ._protocol import Change, Outcome, Tags
+from ._protocol import Change, Keeper, Layout, Outcome, Tags
 
 if TYPE_CHECKING:
     from .._solvers.linear.coordinates import Rescaling
@@ -34,6 +34,8 @@ _MAX_REQUEST_ID_LENGTH = 10_000
 
 # Kept apart from the estimators, since a lock cannot be copied or saved.
 _LOCKS: weakref.WeakKeyDictionary[Any, Any] = weakref.WeakKeyDictionary()
+#: For an estimator that was opened from a folder, what writes its changes there.
+KEEPERS: weakref.WeakKeyDictionary[Any, Keeper] = weakref.WeakKeyDictionary()
 
 
 def lock_of(estimator: BaseUnlearner) -> Any:
@@ -50,6 +52,10 @@ def as_fitted(estimator: Any) -> Any:
 
 def tags_of(estimator: BaseUnlearner) -> Tags:
     return as_fitted(estimator).__unlearning_tags__()
+
+
+def layout_of(estimator: BaseUnlearner) -> Layout:
+    return as_fitted(estimator)._layout()
 
 
 def is_step(estimator: Any) -> bool:
@@ -94,6 +100,8 @@ def snapshot(params: dict[str, Any]) -> dict[str, Any]:
 class Transaction:
     """One release of one estimator. ``draft`` is None until there is one to commit."""
 
+    _keeper: Keeper | None = None
+
     def __init__(self, estimator: BaseUnlearner, request_id: Any = None) -> None:
         self.estimator = estimator
         self.request_id = _check_request_id(request_id)
@@ -110,7 +118,13 @@ class Transaction:
                 f"This {type(estimator).__name__} is the last step of a skunlearn "
                 "Pipeline, which holds the raw rows. Call this method on the pipeline."
             )
-        return cls(estimator, request_id)
+        return cls(estimator, request_id)._allowed(is_fit=False)
+
+    def _allowed(self, is_fit: bool) -> Transaction:
+        if KEEPERS and (keeper := KEEPERS.get(self.estimator)):
+            keeper.check(is_fit)
+            self._keeper = keeper
+        return self
 
     @property
     def rows(self) -> RowStore:
@@ -122,6 +136,7 @@ class Transaction:
         self, X: Any, y: Any, sample_ids: Any, params: dict[str, Any]
     ) -> None:
         """Make a blank draft, and give it the rows."""
+        self._allowed(is_fit=True)
         given = self.estimator.get_params(deep=False)
         draft = self.draft = shallow_copy(self.estimator)
         draft.__dict__ = {
@@ -193,6 +208,13 @@ class Transaction:
         copy._rows, copy._cache = copy._rows.staged(Request()), None
         _fill(as_fitted(copy), *table)
 
+    def borrow(self, lender: RowStore) -> bool:
+        """Begin from a copy whose X is another store's, if that one keeps its sums."""
+        if (rows := self.rows.borrowing(lender)) is not None:
+            self.estimator = copy = shallow_copy(self.estimator)
+            copy._rows, copy._cache = rows, None
+        return rows is not None
+
     def purge(self) -> None:
         """Drop the caches, and certify the same release again."""
         draft = self.draft = as_fitted(self.estimator)
@@ -209,6 +231,12 @@ class Transaction:
 
     def commit(self) -> None:
         """Become the draft. Once begun, this runs to its end even if interrupted."""
+        if self._keeper is None:
+            return self._become_draft()
+        with self._keeper.recording(self.estimator):
+            self._become_draft()
+
+    def _become_draft(self) -> None:
         try:
             _become(self.estimator, self.draft)
         except BaseException:

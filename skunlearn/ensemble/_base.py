@@ -179,11 +179,10 @@ class BaseRefitter(MetaEstimatorMixin, BaseUnlearner):
         del state["_assumptions"], state["_not_covered"]
         self._note(call, self._fit_params["estimator"], rows.retained("X"))
 
-    def __getstate__(self) -> dict[str, Any]:
+    def _parameter_to_save(self, name: str) -> Any:
         # The caller's own object may have been fitted, on rows since deleted.
-        saved = super().__getstate__()
-        saved["params"]["estimator"] = clone(self.estimator, safe=False)
-        return saved
+        value = super()._parameter_to_save(name)
+        return clone(value, safe=False) if name == "estimator" else value
 
     def __sklearn_tags__(self) -> Any:
         tags, inner = super().__sklearn_tags__(), get_tags(self.estimator)

@@ -28,7 +28,7 @@ from .._refit import (
 from .._rows import RowStore, narrow
 from .._state import on_one_state
 from ..base import Change, Outcome
-from ..base._protocol import Tags
+from ..base._protocol import Layout, Tags
 from ._base import BaseRefitter
 
 _SHARD = "shard of each row"  # not a name that a fit parameter can have
@@ -239,7 +239,7 @@ class ShardedUnlearner(BaseRefitter):
         large = shards[sizes[shards] >= self.min_shard_size].tolist()
         members = dict(zip(large, _positions_in(rows, large), strict=False))
         assert self._categories is not None
-        models, categories = list(self.estimators_), list(self._categories)
+        models, categories = self.estimators_.copy(), list(self._categories)
         digests = list(cache or [None] * self.n_shards)
         for shard in shards.tolist():
             models[shard], categories[shard], digests[shard] = None, [], None
@@ -259,23 +259,28 @@ class ShardedUnlearner(BaseRefitter):
                 categories[shard] = categories_for(model, rows, positions)
         self.estimators_, self._categories = models, categories
         # Hashing every shard again would cost more than refitting one.
-        served, known = self.served(), {}
-        for shard, model in enumerate(served.estimators_):
-            if model is not None:
-                digests[shard] = known[id(model)] = digests[shard] or model_digest(
-                    model
-                )
+        for shard, digest in enumerate(digests):
+            if digest is None and models[shard] is not None:
+                digests[shard] = model_digest(recoded(models[shard], categories[shard]))
+        stand_ins = [digest and object() for digest in digests]
+        known = {id(it): own for it, own in zip(stand_ins, digests, strict=True) if own}
         assumptions = [_INDEPENDENT, *[_SAME_POSITIONS] * (not rows.has_ids)]
         guarantee = self._exact(rows, "sharded retraining", *assumptions)
-        return Outcome(guarantee, digests, model_digest(served, known))
+        return Outcome(guarantee, digests, model_digest(self._around(stand_ins), known))
 
     def served(self) -> ShardedUnlearner:
         if self._categories is None:  # it is not fitted, or is an export
             return self
+        return self._around(self._recoded())
+
+    def _around(self, models: list[Any]) -> ShardedUnlearner:
         bare = type(self)(**self.get_params(deep=False))
         names = ("classes_", "n_features_in_", "feature_names_in_")
-        bare.__dict__.update(attributes(self, names), estimators_=self._recoded())
+        bare.__dict__.update(attributes(self, names), estimators_=models)
         return bare
+
+    def _layout(self) -> Layout:
+        return Layout(in_parts=("estimators_",), keeps_cache=True)
 
     def _fitted_on(self, served: Any, rows: RowStore) -> list[tuple[Any, np.ndarray]]:
         models = served.estimators_

@@ -18,7 +18,7 @@ from .._solvers.linear.coordinates import Optimum, Rescaling
 from .._solvers.linear.design import MAX_DENSE_PARAMETERS, Design, Reading
 from .._solvers.statistics import Moves
 from ..base import BaseUnlearner, Change, Outcome
-from ..base._protocol import Tags
+from ..base._protocol import Layout, Tags
 from ..mechanisms._core_swap import swap_offset
 
 COMMON_CONSTRAINTS = {
@@ -82,6 +82,9 @@ class LinearUnlearner(BaseUnlearner):
         return tags._replace(
             follows="scale and shift" if self.fit_intercept else "scale"
         )
+
+    def _layout(self) -> Layout:
+        return Layout(summed=("X",) * (self.n_features_in_ <= MAX_DENSE_PARAMETERS))
 
     def _validate_rows(self, X: Any, y: Any, **checks: Any) -> Any:
         return validate_data(

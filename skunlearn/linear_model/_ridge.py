@@ -24,7 +24,7 @@ from .._solvers.linear.ledger import Ledger
 from .._solvers.linear.ridge import solve_ridge
 from .._state import on_one_state
 from ..base import Change, Guarantee, Outcome
-from ..base._protocol import Tags
+from ..base._protocol import Layout, Tags
 from ..base._transaction import Transaction, lock_of
 from ._base import COMMON_CONSTRAINTS, LinearUnlearner, checked_weights
 from ._dask import DaskSupport, lazy_on_dask
@@ -310,6 +310,8 @@ class CoreSwapRidge(
             self.coef_ = self.coef_[0]
         if not self._target_shape:
             self.intercept_ = self.intercept_[0]
+        if rows.scatter() is not None:  # the store's sums serve the next change too
+            cache = None
         return Outcome(
             guarantee if ledger is None else replace(guarantee, covers="weights"), cache
         )
@@ -364,3 +366,7 @@ class CoreSwapRidge(
             return tags._replace(keeps="fingerprints", is_downdated=False)
         # With no penalty, which of several optima is shortest depends on the scales.
         return tags if self.alpha else tags._replace(follows="nothing")
+
+    def _layout(self) -> Layout:
+        layout = super()._layout()
+        return layout._replace(summed=("X", "y")) if layout.summed else layout

@@ -48,12 +48,13 @@ from .._rows import NO_ROWS, Request, RowStore
 from .._state import same_state, shallow_copy
 from ..accounting import NoiseRecord
 from ..base import BaseUnlearner, Change, Guarantee, Outcome
-from ..base._protocol import Tags
+from ..base._protocol import Layout, Tags
 from ..base._transaction import (
     Transaction,
     check_certified,
     has_record,
     is_step,
+    layout_of,
     lock_of,
     make_step,
     tags_of,
@@ -64,7 +65,7 @@ from . import _explain
 from ._coverage import extend, paid_for
 from ._fitting import Fitter, spelt_out, with_sample_ids
 from ._route import Routes
-from ._updating import Update
+from ._updating import Update, can_be_summed
 
 _RETRAINED = Guarantee(kind="exact", mechanism="refitting every step")
 _NO_CHANGE = Change(NO_ROWS, NO_ROWS)
@@ -373,7 +374,7 @@ class Pipeline(BaseUnlearner, RecodedPipeline):
         update, routes = self._update_of(rows, change), None
         with update.fitter.settings():
             if is_intact and not self._outdates_private_steps(rows, change):
-                routes = update.follow(cache or update.resume())
+                routes = update.follow(cache) if cache else update.follow_anew()
             if routes is None:
                 self._count_private_steps()
                 update.refit(self._n_releases)
@@ -381,7 +382,7 @@ class Pipeline(BaseUnlearner, RecodedPipeline):
                 self._note_fit(rows, update.fitter)
                 routes = update.finish(bool(self._categories))
         self._stage([*links(update.head), update.last.draft])
-        return self._outcome(rows, routes, is_intact)
+        return self._outcome(rows, routes if routes.is_lasting else None, is_intact)
 
     def _paid_steps(self) -> list[tuple[str, Any]]:
         head, last = self._split()
@@ -456,6 +457,12 @@ class Pipeline(BaseUnlearner, RecodedPipeline):
         return Tags(
             "nothing" if keeps_none else "rows", weaker=own.weaker, fits_in_place=True
         )
+
+    def _layout(self) -> Layout:
+        head, last = self._split()
+        if self._call and self._delegates() and can_be_summed(head, self._fitter()):
+            return Layout(summed=layout_of(last).summed)
+        return Layout()
 
     def _purge(self, rows: RowStore) -> None:
         if not self._is_intact():

@@ -20,6 +20,8 @@ class Routes(NamedTuple):
     by_step: dict[str, Handling]
     #: None where every change refits these steps.
     path: FastPath | None
+    #: False if they served one change, and must not be kept for the next.
+    is_lasting: bool = True
 
 
 def route(

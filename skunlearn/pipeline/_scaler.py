@@ -145,3 +145,31 @@ class Scaled(NamedTuple):
         scaler = changed(scaler, **state)
         (old_mean, old_scale), (mean, scale) = self.made_with, _affine(scaler)
         return self, scaler, Rescaling(old_scale / scale, (old_mean - mean) / scale)
+
+
+class Summed(NamedTuple):
+    """Follows a scaler of the raw rows, through the sums that their store keeps.
+
+    The last step's features are then the raw rows, and the scaler is all rescaling.
+    """
+
+    column: str = "X"
+
+    def of_added(self, scaler: Any, X: Any) -> Any:
+        return X
+
+    def update(self, scaler: Any, rows: RowStore, change: Change) -> Any:
+        if (kept := rows.scatter()) is None:
+            return None
+        matrix, origin, _ = kept.of_first(scaler.n_features_in_)
+        counts = np.full(len(origin), matrix[0, 0])
+        sums = Running(np.array([counts, matrix[0, 1:], matrix.diagonal()[1:]]))
+        scaled = Scaled(self.column, _affine(unscaled(scaler)), origin, sums)
+        applied = scaled._applied(scaler, rows.n_retained)
+        return applied and (self, *applied[1:])
+
+
+def unscaled(scaler: Any) -> Any:
+    """Return a scaler that leaves its input as it is."""
+    width = scaler.n_features_in_
+    return changed(scaler, mean_=np.zeros(width), scale_=np.ones(width))

@@ -14,7 +14,14 @@ from ..base._transaction import Transaction
 from ._fitting import Fitter
 from ._following import Blocked, FastPath
 from ._route import Routes, route
-from ._steps import Handling
+from ._scaler import Summed, unscaled
+from ._steps import Handling, handling
+
+
+def can_be_summed(head: Pipeline, fitter: Fitter) -> bool:
+    """Tell whether sums of the raw rows serve both the steps and the last step."""
+    kinds = [handling(step).kind for _, step in head.steps]
+    return kinds == ["rescale"] and not fitter.call.per_row and not fitter.earlier
 
 
 class Update:
@@ -52,13 +59,34 @@ class Update:
             return Routes(by_step | {name: Handling("refit", reason)}, None), None
         return Routes(by_step, path), features
 
-    def resume(self) -> Routes:
-        """Rebuild the fast path as it was before the change, after a load or purge."""
+    def follow_anew(self) -> Routes | None:
+        """Follow the change without a fast path at hand, as after a load or purge."""
+        return self._follow_sums() or self.follow(self._resumed())
+
+    def _resumed(self) -> Routes:
+        """Rebuild the fast path as it was before the change."""
         positions = self._rows.earlier_positions()
         routes, features = self.prepare(positions)
         if routes.path and "X" not in self.last.rows:
             self.last.refill(*self._table(features, positions))
         return routes
+
+    def _follow_sums(self) -> Routes | None:
+        """Follow a lone scaler by the store's sums, and so read no other rows."""
+        if self._rows.scatter() is None or not can_be_summed(self.head, self.fitter):
+            return None
+        by_step = route(self.head, self.last.estimator, False, self._reads_codes)
+        ((name, scaler),) = self.head.steps
+        last = self.last.estimator
+        if by_step[name].kind != "rescale" or not self.last.borrow(self._rows):
+            return None
+        maker, width = as_chain([(name, unscaled(scaler))]), scaler.n_features_in_
+        path = FastPath({name: Summed()}, maker, {name: (0, 1.0)}, width)
+        if self.follow(Routes(by_step, path)) is None:
+            self.last.estimator = last
+            return None
+        self.last.rows.drop("X")
+        return Routes(by_step, None, is_lasting=False)
 
     def follow(self, routes: Routes) -> Routes | None:
         """Take the fast path, or return None if a step must be refitted."""

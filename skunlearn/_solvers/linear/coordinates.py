@@ -62,15 +62,6 @@ class Rescaling(NamedTuple):
     shift: np.ndarray
 
 
-def far_offsets(sample: Any) -> np.ndarray:
-    """Return a typical value for each column that lies far from 0, and else 0."""
-    sample = sample.toarray() if sparse.issparse(sample) else sample
-    sample = np.asarray(sample, dtype=np.float64)
-    middle = np.sort(sample, axis=0)[len(sample) // 2]
-    with np.errstate(over="ignore", invalid="ignore"):  # the sums will report it
-        return np.where(np.abs(middle) > 5 * sample.std(axis=0), middle, 0.0)
-
-
 def principal_axes(
     coordinates: Coordinates, gram: np.ndarray, large: np.ndarray
 ) -> Coordinates:

@@ -18,7 +18,8 @@ import numpy as np
 from scipy import sparse
 
 from ..._rows._reader import Chunk, Reader
-from .coordinates import RAW, Coordinates, far_offsets
+from ..._rows._scatter import Scatter, far_offsets
+from .coordinates import RAW, Coordinates
 
 MAX_DENSE_PARAMETERS = 2000
 
@@ -190,6 +191,15 @@ class Design:
         """Find a shift that keeps sums of products from cancelling, if one is due."""
         origin = far_offsets(sample.X)
         return Coordinates(origin) if self.reading.intercept and origin.any() else RAW
+
+    def kept_sums(self) -> Scatter | None:
+        """Return sums that spare a pass, if the store keeps any for these weights."""
+        if self.reading.label_weights is not None:
+            return None
+        sums = self.reader.rows.scatter()
+        if sums is None or self.reading.intercept:
+            return sums
+        return sums.about(np.zeros_like(sums.origin))
 
     def held(self) -> Design:
         """Keep the blocks of rows in memory, for a solver that makes many passes."""

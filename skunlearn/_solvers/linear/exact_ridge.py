@@ -201,15 +201,21 @@ def downdate_exactly(
     n_rows: int,
     rescaling: Rescaling | None,
 ) -> tuple[np.ndarray, Cache]:
-    """Return what ``solve_exactly`` would, from the cache, or else raise ``Unsure``."""
-    if cache is None or moves is None:
+    """Return what ``solve_exactly`` would, from sums at hand, or raise ``Unsure``."""
+    if cache is not None and moves is not None:
+        blocks = cache.moments.read(design, moves)
+        equations = NormalEquations(cache.moments.changed(blocks), penalty)
+        if equations.has_cancelled() or equations.needs_rows():
+            raise Unsure
+        pilot = cache.pilot.changed(blocks, cache.moments.target_origin)
+    elif (kept := design.kept_sums()) is not None:
+        equations = NormalEquations(Moments.of(kept, design), penalty)
+        if equations.needs_rows():
+            raise Unsure
+        pilot = Pilot.from_sums(equations, n_rows)
+    else:
         raise Unsure
-    blocks = cache.moments.read(design, moves)
-    equations = NormalEquations(cache.moments.changed(blocks), penalty)
-    if equations.has_cancelled() or equations.needs_rows():
-        raise Unsure
-    moments = equations.moments
-    cache = Cache(moments, cache.pilot.changed(blocks, moments.target_origin))
+    cache = Cache(equations.moments, pilot)
     try:
         return _estimate(equations, cache, rescaling).rounded(n_rows, rescaling), cache
     except Unsure:  # a new pilot has a smaller error, and costs less than new sums

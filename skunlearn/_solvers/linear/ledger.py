@@ -15,9 +15,10 @@ import numpy as np
 from scipy import sparse
 
 from ..._rows._reader import Chunk, Reader
+from ..._rows._scatter import far_offsets, shift_terms
 from ..statistics import HARMLESS_LOSS
 from .algebra import Cholesky, plus_diagonal
-from .coordinates import RAW, Coordinates, Optimum, far_offsets
+from .coordinates import RAW, Coordinates, Optimum
 from .design import Block, Reading, check_sums
 from .rounding import Estimate
 
@@ -155,13 +156,13 @@ class Ledger(NamedTuple):
         """Re-express the sums about another origin."""
         if not (shift := np.r_[0.0, origin - self.origin]).any():
             return self
-        first, total = (self.high[0] + self.low[0])[1:], self.high[0, 0]
-        change = np.outer(shift, total / 2 * shift - np.r_[total, first])
+        first_row = np.r_[self.high[0, 0], (self.high[0] + self.low[0])[1:]]
+        change = shift_terms(first_row, shift[1:])
         # Old rounding spreads with the shift, whose exact size could tell a row.
         roots = np.sqrt(self.peaks)
         peaks = (roots + roots[0] * _power_of_two(np.abs(shift))) ** 2
         peaks = np.where(shift == 0, self.peaks, peaks)
-        return self._replace(origin=origin, peaks=peaks)._add(change + change.T)
+        return self._replace(origin=origin, peaks=peaks)._add(change)
 
     def solve_exactly(self, penalty: np.ndarray, is_first: bool) -> np.ndarray:
         """Return rounded weights. With no rows, one near a cell's edge must stand."""

@@ -13,7 +13,7 @@ import numpy as np
 from ..statistics import HARMLESS_LOSS, Moves, Running, has_cancelled
 from .algebra import Cholesky, plus_diagonal
 from .coordinates import Coordinates, Optimum, principal_axes
-from .design import Block, check_sums
+from .design import Block, Design, check_sums
 from .expansion import Expansion
 from .leverage import Leverage, rough_leverage
 from .logistic import ROUNDING, Goal, Problem, Search, Slope, Solution, unprovable
@@ -66,6 +66,17 @@ def _gram_terms(scales: np.ndarray, block: Block) -> tuple:
     return block.gram(block.weight), block.weight.sum(), block.longest(scales)
 
 
+def _kept_terms(scales: np.ndarray, design: Design) -> tuple | None:
+    """Return the same from a store's sums. No row is longer than their extents."""
+    (origin, rotation), kept = design.reading.coordinates, design.kept_sums()
+    if kept is None or rotation is not None:
+        return None
+    kept, first = kept.of_first(design.reader.n_features), not design.reading.intercept
+    kept = kept.about(np.zeros_like(kept.origin) if origin is None else origin)
+    longest = (np.r_[1, kept.extent][first:] ** 2 / scales).sum()
+    return kept.matrix[first:, first:], kept.matrix[0, 0], longest
+
+
 def _sum_gram(
     problem: Problem, coordinates: Coordinates
 ) -> tuple[np.ndarray, float, Leverage]:
@@ -74,7 +85,7 @@ def _sum_gram(
         sample = design.sample().squared()
     scales = sample.weighted_sum(np.ones((len(sample.y), 1)))[0]
     scales[scales == 0] = 1
-    matrix, weight, longest = design.reduce(
+    matrix, weight, longest = _kept_terms(scales, design) or design.reduce(
         partial(_gram_terms, scales), operator.add, operator.add, max
     )
     check_sums(weight, matrix, scales)

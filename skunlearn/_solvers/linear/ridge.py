@@ -9,9 +9,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy import count_nonzero as count  # on short arrays, quicker than any()
 
+from ..._rows._scatter import Scatter, far_offsets
 from ..statistics import HARMLESS_LOSS, Moves, Running, has_cancelled
 from .algebra import Cholesky, plus_diagonal
-from .coordinates import Coordinates, Optimum, far_offsets
+from .coordinates import Coordinates, Optimum
 from .design import (
     MAX_DENSE_PARAMETERS,
     Block,
@@ -62,7 +63,26 @@ class Moments(NamedTuple):
     peaks: np.ndarray | None = None
 
     @classmethod
+    def of(cls, kept: Scatter, design: Design) -> Moments:
+        """Take the sums that a store keeps. They cannot follow a change."""
+        first, stop = int(not design.reading.intercept), design.reader.n_features + 1
+        matrix, (origin, target_origin) = kept.matrix, np.split(kept.origin, [stop - 1])
+        squares = matrix.diagonal()
+        sums = Sums(
+            matrix[first:stop, first:stop],
+            matrix[stop:, first:stop],
+            squares[stop:],
+            matrix[0, 0],
+            squares[1:stop] > 0,
+        )
+        check_sums(sums.weight)
+        coordinates = Coordinates(origin if origin.any() else None)
+        return cls(coordinates, target_origin, Running(sums))
+
+    @classmethod
     def build(cls, design: Design) -> Moments:
+        if (kept := design.kept_sums()) is not None:
+            return cls.of(kept, design)
         sample = design.sample()
         coordinates = design.choose_coordinates(sample)
         target_origin = far_offsets(sample.y) * design.reading.intercept
