@@ -106,6 +106,16 @@ def spelt_out(pipeline: Any, params: dict[str, Any]) -> tuple[dict[str, Any], An
     return params, sample_ids
 
 
+def _check_routed(pipeline: Any, params: dict[str, Any]) -> None:
+    """Refuse, as ``fit`` would, a parameter that no step is to be given."""
+    if get_config()["enable_metadata_routing"]:
+        process_routing(_stock_clone(pipeline), "fit", **params)
+    elif lost := [
+        k for k in params if k.partition("__")[0] not in dict(pipeline.steps)
+    ]:
+        raise ValueError(f"{lost[0]} does not begin with the name of a step.")
+
+
 def _earlier(pipeline: Any, names: Any) -> list[str]:
     """Name the parameters that go to steps before the last."""
     if get_config()["enable_metadata_routing"]:
@@ -140,6 +150,7 @@ class Fitter(NamedTuple):
         if len(call.per_row) == len(self.call.per_row):
             return self._replace(call=call)
         with self.settings():
+            _check_routed(pipeline, call.per_row)
             earlier = _earlier(pipeline, [*call.per_row, *call.constants])
         return Fitter(call, earlier, self.rewritten)
 

@@ -113,6 +113,8 @@ class FastPath(NamedTuple):
     maker: Pipeline
     places: dict[str, tuple[int, float]]
     n_features: int
+    #: The store's columns. A batch that brings the first weights adds one.
+    columns: list[str]
 
     @classmethod
     def build(
@@ -143,7 +145,8 @@ class FastPath(NamedTuple):
             [(k, s if is_placeholder(s) else same_state(s)) for k, s in head.steps]
         )
         width = (*getattr(features, "shape", ()), 0, 0)[1]  # texts have none
-        return cls(followers, maker, outermost("", head, widths), width), features
+        places = outermost("", head, widths)
+        return cls(followers, maker, places, width, rows.names()), features
 
     def update(self, head: Pipeline, rows: RowStore, change: Change) -> Followed | None:
         """Fold a change over the steps. Return None if one of them must be refitted."""
@@ -182,7 +185,7 @@ class FastPath(NamedTuple):
                     raise _MustRefit
                 rows.put_added(follower.column, kept)
 
-        if rows.was_retyped("X"):
+        if rows.was_retyped("X") or rows.names() != self.columns:
             raise _MustRefit
         X = rows.take("X", added)
         visit("", self.maker, X)
