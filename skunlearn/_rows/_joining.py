@@ -43,13 +43,15 @@ class PandasSeries:
     def concat(first: Any, second: Any) -> Any:
         import pandas as pd
 
-        if second.isna().all():  # None alone would make objects of numbers
-            second = first[:0].reindex(range(len(second)))
-        return pd.concat([first, second], ignore_index=True)
+        whole = pd.concat([first, second], ignore_index=True)
+        # A gap spelt None or NA would make objects of numbers, so the rest decide.
+        known = whole.dropna().infer_objects() if whole.count() else first[:0]
+        typed = known.reindex(whole.index)
+        return whole if typed.dtype == object else typed
 
     @staticmethod
     def is_numeric(series: Any) -> bool:
-        return series.dtype.kind in "biufmM"
+        return series.dropna().infer_objects().dtype.kind in "biufmM"
 
     @staticmethod
     def categorical(values: list[Any], categories: Any, is_ordered: bool) -> Any:
@@ -110,7 +112,8 @@ def joined(
         return Field(field.name, field.dtype, values, None)
     old = kind.write(field, np.flatnonzero(alive))
     whole = kind.concat(old, series)
-    if kind.is_numeric(old) != kind.is_numeric(whole) and not is_index:
+    is_settled = not is_index and any(value is not None for value in kind.as_list(old))
+    if is_settled and kind.is_numeric(old) != kind.is_numeric(whole):
         raise ValueError(
             f"column {field.name!r} holds {series.dtype}, and not {old.dtype}. "
             "Convert the batch, or fit again with a type that can hold both."
