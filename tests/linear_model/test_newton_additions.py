@@ -1,11 +1,13 @@
 """Newton's bound and noise as rows arrive, against a solver that shares no code."""
 
+import math
 import pickle
 
 import numpy as np
 import pytest
 from oracles import logistic_optimum, metric_norm, stacked
 from scipy import sparse
+from scipy.special import expit
 from sklearn.base import clone
 from sklearn.compose import make_column_transformer
 from sklearn.preprocessing import StandardScaler
@@ -238,12 +240,13 @@ def test_a_claim_fails_if_the_drift_is_not_extended(monkeypatch):
     assert claims_broken_by_light_rows() == {"drift"}
 
 
-def test_a_claim_fails_if_the_constants_are_not_proved_again(monkeypatch):
+@pytest.mark.parametrize("replacing", [None, 0], ids=["addition", "correction"])
+def test_a_claim_fails_if_the_constants_are_not_proved_again(monkeypatch, replacing):
     def claims():
         trial = Trial(*draw(4000), noise=3.0)
         # It is well predicted, so it adds much to the metric and little to the Hessian.
         X = 60 * trial.model.noise_free[:, :4]
-        trial.add(X, [1])
+        trial.add(X, [1], replacing=replacing)
         return broken_claims(trial)
 
     assert not claims()
@@ -259,6 +262,33 @@ def test_a_claim_fails_if_the_constants_are_not_proved_again(monkeypatch):
     first = []
     monkeypatch.setattr(Expansion, "measured", once)
     assert "metric" in claims()
+
+
+def rounding_over_its_allowance(heavy):
+    """Correct a heavy pair of rows, whose terms cancel, so that no pass follows."""
+    X, y, weight = draw(2000)
+    X, row = X[:, :2], [[0.5, 0.25]]
+    share = expit(logistic_optimum(X, y, 1.0)[0] @ [*row[0], 1])
+    X, y = np.r_[row, X, row], np.r_[0, y, 1]
+    weight = np.r_[heavy * (1 - share), weight, heavy * share]
+    model = Watched(random_state=0).fit(X, y, weight, sample_ids=np.r_[:2001, 0])
+    model.correct(row, [1], sample_weight=[0.0], sample_ids=[0])
+    cached = model._cache.solver.expansion
+    rows = np.c_[np.ones(2000), X[1:-1]]
+    errors = expit(rows @ cached.anchor.weights[0]) - y[1:-1]
+    gradient = [math.fsum(errors * column) for column in rows.T]
+    error = cached.factor.dual_norm(cached.anchor.gradient[0] - gradient)
+    return error / cached.constants.rounding
+
+
+def test_the_allowance_covers_the_rounding_of_rows_that_left(monkeypatch):
+    def worst():
+        return max(map(rounding_over_its_allowance, np.linspace(3e6, 1e7, 8)))
+
+    assert worst() <= 1
+    measured = Expansion.measured
+    monkeypatch.setattr(Expansion, "measured", lambda *args: measured(*args[:3]))
+    assert worst() > 1
 
 
 def test_the_wide_bound_covers_the_longest_new_row(monkeypatch):
@@ -330,21 +360,28 @@ def test_behind_a_scaler_a_change_succeeds_where_a_fit_does():
         changed.partial_fit(X[-1:], y[-1:])
 
 
-def trace_of_the_old_scaler():
+def trace_of_the_old_scaler(scaler):
     """Return how far a deleted row moves the weight, in units of the noise."""
     rng = np.random.default_rng(0)
-    z = rng.normal(size=(40, 1))
-    X, y = 1e12 + z, z[:, 0] + rng.normal(size=40) > 0
-    last = Watched(noise=1e-5, random_state=0)
-    model = make_pipeline(StandardScaler(with_mean=False), last)
+    n = 3000 if scaler.with_mean else 40
+    X, weight = rng.normal(size=(n, 1)), np.ones(n)
+    y = X[:, 0] + rng.normal(size=n) > 0
+    if scaler.with_mean:  # weightless rows drag the mean far from the others
+        X[1], weight[1:3], gap = 1e15, 0, 1e16
+    else:
+        X, gap = X + 1e12, 1
+    model = make_pipeline(scaler, Watched(noise=1e-5, random_state=0))
     first, second = (
-        clone(model).fit(np.r_[X[:1] + gap, X[1:]], y).unlearn(0)[-1] for gap in (0, 1)
+        clone(model).fit(table, y, sample_weight=weight).unlearn(2)[-1]
+        for table in (X, X + gap * (np.arange(n) == 2)[:, None])
     )
     shift = abs(first.noise_free - second.noise_free)[0, 0]
     return shift / np.sqrt(first.noise_covariance()[1, 1])
 
 
-def test_the_noise_hides_the_rounding_of_a_scaler_that_does_not_centre(monkeypatch):
-    assert trace_of_the_old_scaler() <= 2 / 3.7306
+@pytest.mark.parametrize("without", ["with_mean", "with_std"])
+def test_the_noise_hides_the_rounding_of_an_old_scaler(monkeypatch, without):
+    scaler = StandardScaler(**{without: False})
+    assert trace_of_the_old_scaler(scaler) <= 2 / 3.7306
     monkeypatch.setattr(NewtonUnlearnLogistic, "_rounded_apart", lambda *args: 0.0)
-    assert trace_of_the_old_scaler() > 2 / 3.7306
+    assert trace_of_the_old_scaler(scaler) > 2 / 3.7306
