@@ -35,7 +35,7 @@ from .._refit._rewritten import Rewritten, as_given
 from .._rows import RowStore
 from ._steps import steady_types
 
-_GROUPS = "sensitive_features"
+_GROUPS, _WEIGHT = "sensitive_features", "sample_weight"
 
 
 def with_sample_ids(router: Any) -> Any:
@@ -100,7 +100,7 @@ def spelt_out(pipeline: Any, params: dict[str, Any]) -> tuple[dict[str, Any], An
         if name.endswith(_GROUPS) and isinstance(value, Mapping):  # of columns
             params[name] = list(zip(*value.values(), strict=True))
     if not get_config()["enable_metadata_routing"]:
-        for name in params.keys() & {_GROUPS, "sample_weight"}:
+        for name in params.keys() & {_GROUPS, _WEIGHT}:
             params[to_last + name] = params.pop(name)
     sample_ids = params.pop(to_last + IDS, None)
     return params, sample_ids
@@ -162,6 +162,12 @@ class Fitter(NamedTuple):
             k: rows.take(column, positions) for k, column in self.call.per_row.items()
         }
         name, last = list(named_chain(pipeline))[-1]
+        # Given one weight for all rows, such a step keeps it as a weight for each.
+        params |= {
+            k: value
+            for k, value in self.call.constants.items()
+            if k.endswith(_WEIGHT) and has_fit_parameter(last, _WEIGHT)
+        }
         if self.call.config["enable_metadata_routing"]:
             alone = Pipeline([("last", last)])
             params = {k: params[k] for k in _consumed(alone, "fit", params)}

@@ -25,6 +25,7 @@ from .._nested import (
     parts,
     walk,
 )
+from .._nested._settings import _joined
 from .._rows import NO_ROWS, RowStore
 from .._solvers.linear.coordinates import Rescaling
 from .._state import same_state
@@ -71,10 +72,6 @@ def _run(
                 widths[key] = given[-1].shape[1]
     visit(name, step, given)
     return step.transform(X)
-
-
-def _joined(name: str, key: str) -> str:
-    return f"{name}__{key}" if name else key
 
 
 def outermost(

@@ -8,11 +8,12 @@ from sklearn import config_context
 from sklearn import pipeline as stock
 from sklearn.base import clone
 from sklearn.compose import make_column_transformer
+from sklearn.decomposition import PCA
 from sklearn.impute import SimpleImputer
 from sklearn.linear_model import Ridge
 from sklearn.preprocessing import Normalizer, OneHotEncoder, StandardScaler
 
-from skunlearn import CoreSwapRidge
+from skunlearn import CoreSwapRidge, RetrainUnlearner
 from skunlearn.pipeline import make_pipeline
 
 RNG = np.random.default_rng(0)
@@ -56,6 +57,17 @@ def test_weights_that_no_step_would_get_are_refused(step, routing, name, message
         with pytest.raises(ValueError, match=message):
             model.partial_fit(X[30:], Y[30:], **{name: WEIGHTS[30:]})
     assert model.unlearn(0).n_samples_retained_ == 29
+
+
+@pytest.mark.parametrize("step", [StandardScaler, PCA])
+@pytest.mark.parametrize("last", [CoreSwapRidge(30), RetrainUnlearner(Ridge(30))])
+def test_one_weight_for_all_applies_to_later_rows(step, last):
+    model = make_pipeline(step(), clone(last)).fit(X[:30], Y[:30], sample_weight=9.0)
+    model.partial_fit(X[30:], Y[30:])
+    expected = stock.make_pipeline(step(), Ridge(30)).fit(
+        X, Y, ridge__sample_weight=9.0
+    )
+    np.testing.assert_allclose(model.predict(X), expected.predict(X), atol=1e-7)
 
 
 def grown(library, step, old, new):
