@@ -72,7 +72,7 @@ def test_one_weight_for_all_applies_to_later_rows(step, last):
 
 def grown(library, step, old, new):
     """Fit on a column's old values, and add the new ones."""
-    head = make_column_transformer((step, ["c"]), ("passthrough", ["x"]))
+    head = make_column_transformer((step, ["c"]), (StandardScaler(), ["x"]))
     model = make_pipeline(head, CoreSwapRidge())
     model.fit(library.DataFrame({"c": old, "x": X[:4, 0]}), Y[:4])
     return model.partial_fit(library.DataFrame({"c": new, "x": X[4:6, 0]}), Y[4:6])
