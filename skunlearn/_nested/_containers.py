@@ -14,6 +14,7 @@ from .._compat import _safe_indexing, input_columns
 from .._state import shallow_copy
 from ._kinds import chosen, is_placeholder, is_sampler, is_unlearner
 from ._recoder import Recoded
+from ._settings import _joined
 
 # By exact class, since a subclass may learn something of its own.
 _PARTS = {
@@ -150,3 +151,54 @@ def leaves_with_input(
                 yield from leaves_with_input(part, given, prefix + key)
     else:
         yield name, model, X
+
+
+def transform_through(
+    name: str,
+    step: Any,
+    X: Any,
+    visit: Callable[[str, Any, Any], None],
+    widths: dict[str, int],
+) -> Any:
+    """Transform rows, and note the width of each part of a union.
+
+    ``visit`` sees each step's input, and the list of the outputs of a union's parts.
+    """
+    if is_placeholder(step):
+        return None if step == "drop" else X
+    if type(step) is Pipeline:
+        for key, part in parts(step):
+            X = transform_through(_joined(name, key), part, X, visit, widths)
+        return X
+    given = X
+    if is_container(step):
+        given = []
+        for place, (key, part) in enumerate(parts(step)):
+            key = _joined(name, key)
+            if (
+                output := transform_through(
+                    key, part, part_input(step, place, X), visit, widths
+                )
+            ) is not None:
+                given.append(output if hasattr(output, "shape") else np.asarray(output))
+                widths[key] = given[-1].shape[1]
+    visit(name, step, given)
+    return step.transform(X)
+
+
+def outermost(
+    name: str, step: Any, widths: Any = None, first: int = 0, weight: float = 1.0
+) -> dict[str, tuple[int, float]]:
+    """Find the steps whose output reaches the last, with its place and weight."""
+    if not is_container(step):
+        return {} if is_placeholder(step) else {name: (first, weight)}
+    found: dict[str, tuple[int, float]] = {}
+    if type(step) is Pipeline:
+        for key, part in [p for p in parts(step) if not is_placeholder(p[1])][-1:]:
+            found = outermost(_joined(name, key), part, widths, first, weight)
+        return found
+    for key, part in parts(step):
+        own = weight * (step.transformer_weights or {}).get(key, 1.0)
+        found |= outermost(_joined(name, key), part, widths, first, own)
+        first += (widths or {}).get(_joined(name, key), 0)
+    return found

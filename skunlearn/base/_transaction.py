@@ -7,6 +7,7 @@ all that another package may know of an estimator's record.
 
 from __future__ import annotations
 
+import inspect
 import threading
 import weakref
 from datetime import datetime, timezone
@@ -306,8 +307,20 @@ def _read(
     draft: Any, X: Any, y: Any, sample_ids: Any, params: dict[str, Any], reset: bool
 ) -> Batch:
     params = {name: value for name, value in params.items() if value is not None}
+    if params:
+        _check_takes(draft, params)
     check_aligned(X, y, sample_ids=sample_ids, **params)
     return Batch.of(draft.read_rows(X, y, reset=reset, **params), sample_ids)
+
+
+def _check_takes(draft: Any, params: dict[str, Any]) -> None:
+    taken = inspect.getfullargspec(draft.read_rows)
+    if not taken.varkw and (extra := params.keys() - {*taken.args, *taken.kwonlyargs}):
+        raise TypeError(
+            f"{type(draft).__name__} takes no {min(extra)}."
+            + " That is the third argument of partial_fit, so pass sample_ids by name."
+            * (min(extra) == "sample_weight")
+        )
 
 
 def _fill(draft: Any, X: Any, y: Any, params: dict[str, Any]) -> None:

@@ -7,7 +7,6 @@ runs no transformer. None of this is saved: it is rebuilt from the retained rows
 from __future__ import annotations
 
 import warnings
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,15 +16,13 @@ from sklearn.pipeline import Pipeline
 
 from .._nested import (
     as_chain,
-    is_container,
     is_placeholder,
     library_of,
     map_leaves,
-    part_input,
-    parts,
+    outermost,
+    transform_through,
     walk,
 )
-from .._nested._settings import _joined
 from .._rows import NO_ROWS, RowStore
 from .._solvers.linear.coordinates import Rescaling
 from .._state import same_state
@@ -41,55 +38,6 @@ class Blocked(Exception):
 
 class _MustRefit(Exception):
     """A row that arrives changes what a step has learned."""
-
-
-def _run(
-    name: str,
-    step: Any,
-    X: Any,
-    visit: Callable[[str, Any, Any], None],
-    widths: dict[str, int],
-) -> Any:
-    """Transform rows, and note the width of each part of a union.
-
-    ``visit`` sees each step's input, and the list of the outputs of a union's parts.
-    """
-    if is_placeholder(step):
-        return None if step == "drop" else X
-    if type(step) is Pipeline:
-        for key, part in parts(step):
-            X = _run(_joined(name, key), part, X, visit, widths)
-        return X
-    given = X
-    if is_container(step):
-        given = []
-        for place, (key, part) in enumerate(parts(step)):
-            key = _joined(name, key)
-            if (
-                output := _run(key, part, part_input(step, place, X), visit, widths)
-            ) is not None:
-                given.append(output if hasattr(output, "shape") else np.asarray(output))
-                widths[key] = given[-1].shape[1]
-    visit(name, step, given)
-    return step.transform(X)
-
-
-def outermost(
-    name: str, step: Any, widths: Any = None, first: int = 0, weight: float = 1.0
-) -> dict[str, tuple[int, float]]:
-    """Find the steps whose output reaches the last, with its place and weight."""
-    if not is_container(step):
-        return {} if is_placeholder(step) else {name: (first, weight)}
-    found: dict[str, tuple[int, float]] = {}
-    if type(step) is Pipeline:
-        for key, part in [p for p in parts(step) if not is_placeholder(p[1])][-1:]:
-            found = outermost(_joined(name, key), part, widths, first, weight)
-        return found
-    for key, part in parts(step):
-        own = weight * (step.transformer_weights or {}).get(key, 1.0)
-        found |= outermost(_joined(name, key), part, widths, first, own)
-        first += (widths or {}).get(_joined(name, key), 0)
-    return found
 
 
 class Followed(NamedTuple):
@@ -137,7 +85,7 @@ class FastPath(NamedTuple):
 
         rows.drop()
         visit("", head, X)
-        features = _run("", head, X, visit, widths)
+        features = transform_through("", head, X, visit, widths)
         maker = as_chain(
             [(k, s if is_placeholder(s) else same_state(s)) for k, s in head.steps]
         )
@@ -188,7 +136,7 @@ class FastPath(NamedTuple):
         visit("", self.maker, X)
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Found unknown categories")
-            return _run("", self.maker, X, visit, {})
+            return transform_through("", self.maker, X, visit, {})
 
     def _whole(self, moves: list[tuple[int, float, Rescaling]]) -> Rescaling | None:
         """Put each scaler's move in its place among the features."""

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 
 from sklearn.pipeline import Pipeline
 
-from .._nested import walk
+from .._nested import outermost, walk
 from ..base._transaction import tags_of
-from ._following import FastPath, outermost
+from ._following import FastPath
 from ._steps import Handling, handling, registration
 
 _TRACKED = ("counts", "rescale")
