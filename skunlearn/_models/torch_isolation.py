@@ -48,6 +48,10 @@ class Isolation:
         # All together, so that two layers which share an object share its copy.
         self._deep = _Original(deep, self._layers)
 
+    def tensors(self) -> list[Any]:
+        """List the tensors within the attributes, in a fixed order."""
+        return [t for t in self._deep.held.values() if isinstance(t, torch.Tensor)]
+
     @contextmanager
     def forgetful(self) -> Iterator[None]:
         """Undo what is stored on the layers, so that no later row can read it."""
@@ -87,13 +91,13 @@ class _Original:
         stream = io.BytesIO()
         writer = _Writer(stream, layers)
         writer.dump(value)
-        self._bytes, self._held = stream.getvalue(), writer.held
+        self._bytes, self.held = stream.getvalue(), writer.held
 
     def copy(self) -> Any:
         reader = _Reader(io.BytesIO(self._bytes))
         reader.held = {
             key: item.detach().clone() if isinstance(item, torch.Tensor) else item
-            for key, item in self._held.items()
+            for key, item in self.held.items()
         }
         return reader.load()
 

@@ -83,7 +83,13 @@ class TorchModel:
         fixed |= torch_modules.loose_tensors(self._module)
         # A call may write to any of these but a frozen table, which is dear to copy.
         self._writable = fixed.keys() - torch_modules.table_names(self._module)
+        self._nested = torch_modules.nested_tensors(self._module)
         if state is not None:
+            state = dict(state)
+            # These have no name by which a call could swap them. Old files lack them.
+            for name in state.keys() & self._nested.keys():
+                tensor = self._nested[name]
+                tensor.data = torch.tensor(state.pop(name), device=tensor.device)
             if state.keys() != fixed.keys():
                 raise ValueError(
                     "module= now makes other frozen parameters or buffers than it "
@@ -100,7 +106,8 @@ class TorchModel:
         return _to_numpy(_joined(self._initial))
 
     def state(self) -> dict[str, np.ndarray]:
-        return {name: t.cpu().numpy().copy() for name, t in self._fixed.items()}
+        tensors = self._fixed | self._nested
+        return {name: t.detach().cpu().numpy().copy() for name, t in tensors.items()}
 
     def outputs(self, weights: np.ndarray, X: Any) -> np.ndarray:
         self._set_mode(training=False)

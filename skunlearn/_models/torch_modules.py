@@ -10,6 +10,8 @@ from torch.nn.utils.prune import BasePruningMethod
 from torch.nn.utils.spectral_norm import SpectralNorm
 from torch.nn.utils.weight_norm import WeightNorm
 
+from .torch_isolation import Isolation
+
 EMBEDDINGS = (nn.Embedding, nn.EmbeddingBag)
 # Hooks that compute a layer's weight from its parameters, before each call.
 _WEIGHT_HOOKS = (BasePruningMethod, SpectralNorm, WeightNorm)
@@ -70,6 +72,21 @@ def loose_tensors(module: Any) -> dict[str, Any]:
         and value.layout == torch.strided
         and not value.requires_grad
     }
+
+
+def nested_tensors(module: Any) -> dict[str, Any]:
+    """Name the constant tensors that lie deeper in an attribute, as in a list."""
+    named = [*module.parameters(), *module.buffers(), *loose_tensors(module).values()]
+    known = set(map(id, named))
+    found = [
+        tensor
+        for tensor in Isolation(module, strict=False).tensors()
+        if id(tensor) not in known
+        and tensor.is_leaf
+        and tensor.layout == torch.strided
+        and tensor.dtype != torch.bfloat16  # which NumPy lacks
+    ]
+    return {f"nested tensor {place}": tensor for place, tensor in enumerate(found)}
 
 
 def table_names(module: Any) -> set[str]:

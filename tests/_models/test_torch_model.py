@@ -35,6 +35,30 @@ def convolutional():
     ).double()
 
 
+class RandomFeatures(nn.Module):
+    """Has random constants in places that PyTorch does not look in."""
+
+    def __init__(self):
+        super().__init__()
+        self.parts = {"projections": [torch.randn(4, 4)], "layer": nn.Linear(4, 4)}
+        self.head = nn.Linear(4, 3)
+
+    def forward(self, rows):
+        return self.head(self.parts["layer"](rows @ self.parts["projections"][0]))
+
+
+def test_random_tensors_inside_attributes_are_kept(batch):
+    X, (model, weights) = batch[0], build(RandomFeatures)
+    rng, state = np.random.default_rng(1), model.state()
+    rebuilt = torch_model.TorchModel(
+        RandomFeatures, 3, "cpu", rng, is_classifier=True, state=state
+    )
+    expected = model.outputs(weights, X)
+    assert_allclose(rebuilt.outputs(weights, X), expected, atol=1e-5)
+    outputs = rebuilt.to_module(weights)(torch.tensor(X).float())
+    assert_allclose(outputs.detach(), expected, atol=1e-5)
+
+
 @pytest.fixture
 def small_chunks(monkeypatch):
     """Three rows of four features a chunk, so that most chunks are run twice."""
