@@ -209,10 +209,11 @@ def test_ids_given_as_positions(library, through):
                     assert_refit(model.unlearn(idx), 2)
 
 
-def test_index_labels_given_as_positions():
-    frame = table(pd.Index(SHUFFLE, name="customer"))
+@pytest.mark.parametrize("name", ["customer", None])
+def test_index_labels_given_as_positions(name):
+    frame = table(pd.Index(SHUFFLE, name=name))
     with pytest.warns(UserWarning, match="get_indexer"):
-        CoreSwapRidge().fit(frame, y).unlearn(frame.reset_index()["customer"][:2])
+        CoreSwapRidge().fit(frame, y).unlearn(frame.reset_index().iloc[:2, 0])
 
 
 def test_named_columns_that_do_hold_positions_or_masks():

@@ -46,7 +46,7 @@ class Origin(NamedTuple):
         import pandas as pd
 
         index = labelled[0].index
-        name = index.name
+        name = "index" if index.name is None else index.name  # as reset_index has it
         if not isinstance(name, str) or index.equals(pd.RangeIndex(n_rows)):
             name = None
         noted: IndexHash | range
