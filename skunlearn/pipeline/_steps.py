@@ -35,6 +35,7 @@ from .._nested import (
     links,
     settings,
 )
+from .._nested._recoder import is_categorical
 from ..base._transaction import tags_of
 from ._followers import Counted, Follow
 from ._scaler import Scaled
@@ -167,30 +168,42 @@ def steady_types(pipeline: Any, X: Any) -> Iterator[Any]:
     """Yield the X to fit on, so that no null shows in a pipeline that keeps no rows.
 
     Encoders and imputers note the NumPy type of their input, and one null changes that
-    of a polars column of integers or booleans. As floats, it is the same either way.
+    of integers or booleans in polars, or in pandas categories. As floats, it is the
+    same either way.
     """
-    if not (unsteady := _unsteady_columns(pipeline, X)):
+    if not _notes_types(pipeline) or (floats := _as_floats(X)) is X:
         yield X
         return
-    import polars as pl
-
-    yield X.cast(dict.fromkeys(unsteady, pl.Float64))
+    yield floats
     for part in contents(pipeline, enter=lambda v: not isinstance(v, FrozenEstimator)):
         if type(part) is SimpleImputer and hasattr(part, "statistics_"):
             _let_take_integers(part)
 
 
-def _unsteady_columns(pipeline: Any, X: Any) -> list[str]:
-    if library_of(X) != "polars" or len(X.shape) != 2:
-        return []
+def _notes_types(pipeline: Any) -> bool:
     last = links(pipeline)[-1]
-    if not (is_unlearner(last) and tags_of(last).keeps == "nothing") or not any(
+    return (is_unlearner(last) and tags_of(last).keeps == "nothing") and any(
         type(part) in (OneHotEncoder, OrdinalEncoder, SimpleImputer)
         and _is_fixed_by_parameters(part)
         for _, part, _ in settings(pipeline)
-    ):
-        return []
-    return [k for k, t in X.schema.items() if t.is_integer() or str(t) == "Boolean"]
+    )
+
+
+def _as_floats(X: Any) -> Any:
+    """Convert the columns whose type depends on their nulls, if there are any."""
+    if library_of(X) not in ("pandas", "polars") or len(X.shape) != 2:
+        return X
+    if library_of(X) == "polars":
+        names = [
+            k for k, t in X.schema.items() if t.is_integer() or str(t) == "Boolean"
+        ]
+        return X.cast(dict.fromkeys(names, float)) if names else X
+    for place, (_, column) in enumerate(X.items()):
+        if is_categorical(column) and column.cat.categories.dtype.kind in "biu":
+            X = X.copy(deep=False)
+            floats = column.cat.categories.astype(float)
+            X.isetitem(place, column.cat.rename_categories(floats))
+    return X
 
 
 def _let_take_integers(imputer: Any) -> None:

@@ -218,12 +218,12 @@ def test_inverse_transform_takes_its_argument_by_any_name_that_stock_does():
         np.testing.assert_allclose(back, np.eye(3), atol=1e-12)
 
 
-@pytest.mark.parametrize("library", ["pandas", "polars"])
+@pytest.mark.parametrize("form", ["nullable", "category", "polars"])
 @pytest.mark.parametrize(
     ("values", "kind"),
     [([1, 2], "encoder"), ([False, True], "encoder"), ([1, 2], "imputer")],
 )
-def test_a_null_does_not_show_in_a_private_pipeline(library, values, kind):
+def test_a_null_does_not_show_in_a_private_pipeline(form, values, kind):
     step = OneHotEncoder(categories=[values], handle_unknown="ignore")
     step.set_params(sparse_output=False)
     if kind == "imputer":
@@ -231,9 +231,11 @@ def test_a_null_does_not_show_in_a_private_pipeline(library, values, kind):
     states = set()
     for first in (values[0], None):
         column = [first, *values * 999, values[0]]
-        X = pytest.importorskip(library).DataFrame(
-            {"c": pd.array(column) if library == "pandas" else column}
-        )
+        if form == "polars":
+            X = pytest.importorskip("polars").DataFrame({"c": column})
+        else:
+            convert = pd.array if form == "nullable" else pd.Categorical
+            X = pd.DataFrame({"c": convert(column)})
         last = RateConstrainedDPClassifier(constraints=None, max_steps=3)
         model = make_pipeline(clone(step), last).fit(X, np.arange(2000) % 2)
         assert model.certificate_.protects_retained
