@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from sklearn.cross_decomposition import CCA, PLSCanonical, PLSRegression
+from sklearn.ensemble import BaseEnsemble
 
 from .._compat import CALLBACKS
 from .._state import shallow_copy
@@ -35,11 +36,23 @@ def stand_in(part: Any) -> Any:
     changed = {k: None for k in _CALLBACK_PARAMETERS if state.get(k) is not None}
     if is_search(part):
         changed |= _unseeded(part)
+    elif isinstance(part, BaseEnsemble):
+        # A weight for each row. With class_weight, it gives the row's label too.
+        if state.get("_sample_weight") is not None:
+            dropped |= {"_sample_weight"}
+        if _holds_unlearner(part):  # whose noise follows from the ensemble's seeds
+            dropped |= {"_seeds"}
+            if state.get("random_state") is not None:
+                changed["random_state"] = None
     if not changed and dropped.isdisjoint(state):
         return part
     bare = shallow_copy(part)
     bare.__dict__ = {k: v for k, v in state.items() if k not in dropped} | changed
     return bare
+
+
+def _holds_unlearner(part: Any) -> bool:
+    return any(is_unlearner(setting.value) for setting in settings(part))
 
 
 def _unseeded(search: Any) -> dict[str, Any]:
@@ -49,7 +62,7 @@ def _unseeded(search: Any) -> dict[str, Any]:
     grids = grids if isinstance(grids, list | tuple) else [grids]
     if not any(_is_seed(key) for grid in grids for key in grid or ()):
         return {}
-    if not any(is_unlearner(setting.value) for setting in settings(search)):
+    if not _holds_unlearner(search):
         return {}
     changed = {k: _without_seeds(state[k]) for k in _CANDIDATES if k in state}
     # With its own seed, a random search would draw the same candidates again.

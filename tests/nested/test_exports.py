@@ -8,10 +8,13 @@ import pytest
 from oracles import reloaded
 from sklearn.base import BaseEstimator, ClassifierMixin, clone
 from sklearn.calibration import CalibratedClassifierCV
+from sklearn.cluster import DBSCAN, AffinityPropagation
 from sklearn.cross_decomposition import CCA, PLSRegression
 from sklearn.ensemble import (
+    AdaBoostClassifier,
     BaggingClassifier,
     BaggingRegressor,
+    RandomForestClassifier,
     StackingClassifier,
     VotingClassifier,
 )
@@ -23,7 +26,7 @@ from sklearn.model_selection import (
     RandomizedSearchCV,
 )
 from sklearn.multiclass import OneVsRestClassifier
-from sklearn.neighbors import KNeighborsClassifier
+from sklearn.neighbors import KernelDensity, KNeighborsClassifier
 from sklearn.neural_network import MLPClassifier
 from sklearn.pipeline import make_pipeline as stock
 from sklearn.preprocessing import FunctionTransformer, StandardScaler
@@ -38,6 +41,7 @@ from skunlearn import (
     ShardedUnlearner,
 )
 from skunlearn._digest import model_digest
+from skunlearn._refit import parts_with_rows
 from skunlearn.audit import find_residue
 from skunlearn.pipeline import make_pipeline
 
@@ -98,6 +102,10 @@ NESTS = {
     ),
     "stacking": lambda: StackingClassifier([("a", NEWTON)], NEWTON, cv=2),
     "bagging": lambda: BaggingClassifier(RetrainUnlearner(LogisticRegression()), 2),
+    "seeded bagging": lambda: BaggingClassifier(private(), 2, random_state=SEED),
+    "seeded boosting": lambda: AdaBoostClassifier(
+        NEWTON, n_estimators=2, random_state=SEED
+    ),
     "one against the rest": lambda: OneVsRestClassifier(ShardedUnlearner(NEWTON, 2)),
     "wrapped pipeline": lambda: RetrainUnlearner(stock(StandardScaler(), NEWTON)),
     "sampler": lambda: library("imblearn") and resampled(),
@@ -172,6 +180,37 @@ def test_the_scores_of_the_rows_are_not_exported(wrap, inner):
     assert b"_scores" not in pickle.dumps(exported)
     np.testing.assert_array_equal(exported.predict(X), model.predict(X))
     assert model.certificate_.matches(exported)
+
+
+@every_route
+def test_the_seeds_that_an_ensemble_draws_are_not_exported(wrap):
+    model = wrap(BaggingClassifier(private(), 2)).fit(X, y)
+    assert b"_seeds" in pickle.dumps(model)
+    assert b"_seeds" not in pickle.dumps(model.export())
+
+
+@every_route
+@pytest.mark.parametrize("ensemble", [RandomForestClassifier, BaggingClassifier])
+def test_the_weights_of_the_rows_are_not_exported(wrap, ensemble):
+    weights = 1 + np.abs(X[:, 0])
+    model = wrap(ensemble(n_estimators=2, random_state=0))
+    exported = model.fit(X, y, sample_weight=weights).export()
+    saved = pickle.dumps(exported)
+    # A leaf with one row has that row's weight, so a few do show.
+    assert sum(weight.tobytes() in saved for weight in weights) < len(X) / 2
+    np.testing.assert_array_equal(exported.predict(X), model.predict(X))
+    assert model.certificate_.matches(exported)
+
+
+@pytest.mark.parametrize(
+    "inner", [KernelDensity(), DBSCAN(), AffinityPropagation(random_state=0)], ids=str
+)
+def test_a_tree_or_a_clusterer_that_keeps_rows(inner):
+    model = RetrainUnlearner(stock(StandardScaler(), inner)).fit(X)
+    with pytest.warns(UserWarning, match="holds retained training rows"):
+        model.export()
+    # These are found by their class or attribute, with no rows to compare.
+    assert list(parts_with_rows(model.estimator_, None))
 
 
 def test_a_frozen_part_is_searched_for_these_rows_only():
