@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
+import numpy as np
 from sklearn.frozen import FrozenEstimator
 
 from ._kinds import is_estimator, is_fitted
@@ -102,6 +103,8 @@ def _held(value: Any) -> list[tuple[Any, Any]]:
         return [(None, value.func), (None, value.args), *value.keywords.items()]
     if isinstance(value, types.FunctionType):
         return [(None, item) for item in bound_values(value)] + _globals_read(value)
+    if isinstance(value, np.ndarray) and value.dtype == object:  # of candidates
+        return [(None, item) for item in value.flat if is_estimator(item)]
     is_table = hasattr(value, "shape")
     if is_estimator(value) or is_table or isinstance(value, type | types.ModuleType):
         return []

@@ -83,30 +83,39 @@ class FitCall(NamedTuple):
             if c.startswith(_COLUMN) and c not in known
         }
         call = self._replace(per_row=self.per_row | new)
-        return call.on(rows.positions()) if self.copies else call
+        call = call.on(rows.positions()) if self.copies else call
+        # A validation set may hold people who only now become training rows.
+        return call._with_copies_of(rows.added, rows) if len(rows.added) else call
 
     @classmethod
     def of_format_1(
         cls, per_row: dict[str, str], constants: Any, config: Any, rows: RowStore
     ) -> FitCall:
         """Complete what format 1 saved, which did not know of copies."""
-        positions = rows.positions()
-        copies, unclear = [], []  # type: ignore[var-annotated]
-        if constants:
-            copies, unclear = find_copies(
-                constants, rows.retained("X"), rows.retained("y")
-            )
-        for entry in copies:
-            entry["positions"] = np.append(positions, -1)[entry["positions"]]
-            if rows.n_retained < rows.n_total:  # their copies can no longer be found
-                unclear.append(entry["path"][0])
-        return cls(
-            per_row,
-            constants,
-            copies,
-            list(dict.fromkeys(unclear)),
-            config,
-            rows.n_total,
+        call = cls(per_row, constants, [], [], config, rows.n_total)
+        call = call._with_copies_of(rows.positions(), rows)
+        if rows.n_retained == rows.n_total:
+            return call
+        # The deleted rows' copies can no longer be found.
+        holders = [*call.unclear, *(entry["path"][0] for entry in call.copies)]
+        return call._replace(unclear=list(dict.fromkeys(holders)))
+
+    def _with_copies_of(self, wanted: np.ndarray, rows: RowStore) -> FitCall:
+        """Return the call, knowing also the copies of the rows at some positions."""
+        if not self.constants:
+            return self
+        X, y = rows.retained("X"), rows.retained("y")
+        found, unclear = find_copies(self.constants, X, y)
+        known = {tuple(entry["path"]): entry["positions"] for entry in self.copies}
+        for entry in found:
+            path = tuple(entry["path"])
+            new, old = np.r_[rows.positions(), -1][entry["positions"]], known.get(path)
+            old = np.full(len(new), -1) if old is None else old
+            if (is_new := (old < 0) & np.isin(new, wanted)).any():
+                known[path] = np.where(is_new, new, old)
+        return self._replace(
+            copies=[{"path": list(k), "positions": v} for k, v in known.items()],
+            unclear=list(dict.fromkeys([*self.unclear, *unclear])),
         )
 
     def on(self, positions: np.ndarray) -> FitCall:

@@ -44,7 +44,7 @@ def parts_with_rows(exported: Any, X: Any, name: str = "") -> Iterator[str]:
     for key, part, given in leaves_with_input(exported, X, name):
         if _is_known_to_keep_rows(part) or (
             given is not None
-            and (_has_copies(part, given) or _has_transformed_copies(part, given))
+            and (has_copies(part, given) or _has_transformed_copies(part, given))
         ):
             yield describe(key, part)
 
@@ -70,12 +70,14 @@ def _has_transformed_copies(part: Any, X: Any) -> bool:
             ):
                 warnings.simplefilter("ignore")
                 for _, leaf, given in leaves_with_input(value, X):
-                    if _has_copies(leaf, given) or _has_transformed_copies(leaf, given):
+                    if has_copies(leaf, given) or _has_transformed_copies(leaf, given):
                         return True
     return False
 
 
-def _has_copies(part: Any, X: Any) -> bool:
+def has_copies(part: Any, X: Any) -> bool:
+    """Tell whether some table within a part is mostly rows of X."""
+
     def is_summary(value: Any) -> bool:
         has_arguments = library_of(value) == "sklearn" and hasattr(value, "kw_args")
         return type(value).__module__.startswith(_SUMMARIES) and not has_arguments

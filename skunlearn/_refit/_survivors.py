@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from numbers import Integral
 from typing import Any, NamedTuple
 
@@ -24,7 +25,9 @@ from .._nested import (
     library_of,
     settings,
 )
+from .._rows._arguments import is_pandas
 from ._call import FitCall
+from ._leftovers import has_copies
 from ._splits import is_fixed_split
 from ._tables import RowIndex
 
@@ -62,12 +65,14 @@ class Survivors(NamedTuple):
         if getattr(X, "attrs", None):
             assumptions.append("The frame's attrs hold nothing of the deleted rows.")
         index = RowIndex(X)
-        holders = call.unclear + [
-            key
-            for key, value, _ in settings(model, name)
-            if getattr(value, "ndim", 0) == 2 and index.positions_of(value) is not None
-        ]
+        found = list(settings(model, name))
+        holders = call.unclear + [s.name for s in found if _holds_rows(s, index, X)]
         not_covered = [f"Any copies of training rows in {key!r}." for key in holders]
+        not_covered += [
+            f"The index labels in {setting.name!r}. Give its folds as NumPy arrays."
+            for setting in found
+            if setting.key == "cv" and _has_labels(setting.value)
+        ]
         if _is_wholly_frozen(model):
             not_covered.append(
                 "The frozen model, which no request changes. If it was trained on "
@@ -95,6 +100,19 @@ def caches(found: Iterable[Setting]) -> Iterator[str]:
             is_cache = setting.key == "memory" and (is_path or hasattr(value, "cache"))
         if is_cache:
             yield setting.name
+
+
+def _holds_rows(setting: Setting, index: RowIndex, X: Any) -> bool:
+    """Tell whether training rows are in a table, or in a fit that a clone keeps."""
+    _, value, is_held = setting
+    if isinstance(value, FrozenEstimator) or (is_held and is_fitted(value)):
+        with suppress(Exception):  # what pickle refuses, in any way, is in no save
+            return has_copies(value, X)
+    return getattr(value, "ndim", 0) == 2 and index.positions_of(value) is not None
+
+
+def _has_labels(value: Any) -> bool:
+    return is_pandas(value) and type(value.index).__name__ != "RangeIndex"
 
 
 def _is_seed(setting: Setting) -> bool:

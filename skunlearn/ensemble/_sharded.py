@@ -222,6 +222,10 @@ class ShardedUnlearner(BaseRefitter):
     def _refit(
         self, rows: RowStore, call: FitCall, change: Change | None, cache: Any
     ) -> Outcome:
+        if change is not None and any(
+            np.isin(copy["positions"], change.added).any() for copy in call.copies
+        ):
+            change = cache = None  # every shard has seen these rows, in a fit parameter
         shards, counted = self._place(rows, change), rows.retained(_SHARD)
         if is_classifier(self.estimator):
             self.classes_ = narrow(np.unique(rows.retained("y")))

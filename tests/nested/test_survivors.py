@@ -16,6 +16,7 @@ from sklearn.feature_extraction import DictVectorizer
 from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LassoCV, LogisticRegression, Ridge
 from sklearn.model_selection import GridSearchCV, KFold, PredefinedSplit, check_cv
+from sklearn.neighbors import KNeighborsRegressor
 from sklearn.pipeline import Pipeline as Stock
 from sklearn.pipeline import make_pipeline as stock
 from sklearn.preprocessing import FunctionTransformer, StandardScaler, TargetEncoder
@@ -160,6 +161,21 @@ def test_rows_in_a_parameter_are_not_covered(wrap):
         reloaded(model).unlearn(3)
 
 
+@pytest.mark.parametrize("keeper", [KNeighborsRegressor, CoreSwapRidge])
+@pytest.mark.parametrize("place", ["frozen", "array"])
+def test_rows_in_a_fit_that_a_clone_keeps_are_not_covered(wrap, keeper, place):
+    def around(fitted):
+        if place == "frozen":
+            return wrap(StackingRegressor([("kept", FrozenEstimator(fitted))], cv=2))
+        return wrap(GridSearchCV(STEPS, {"ridge": np.array([fitted])}, cv=2))
+
+    certificate = around(keeper().fit(X_OTHER, y_other)).fit(X, y).certificate_
+    assert any("never saw" in entry for entry in certificate.assumptions)
+    assert not certificate.not_covered
+    with pytest.warns(PartialUnlearningWarning, match="copies of training rows"):
+        around(keeper().fit(X, y)).fit(X, y).unlearn(0)
+
+
 class Watch:
     def setup(self, estimator, context): ...
     def teardown(self, estimator, context): ...
@@ -224,6 +240,26 @@ def test_a_shard_is_given_only_its_own_copies():
     model = ShardedUnlearner(Validated(), 3).fit(X, y, eval_set=[(X, y)]).unlearn(0)
     totals = [shard.total_ for shard in model.estimators_]
     assert sum(totals) == pytest.approx(X[1:].sum() + y[1:].sum())
+
+
+@pytest.mark.parametrize("n_copies", [0, 30])
+def test_a_validation_row_that_is_added_leaves_with_its_row(wrap, n_copies):
+    rows, targets = np.vstack([X[:n_copies], X_OTHER]), np.r_[y[:n_copies], y_other]
+    model = fit(wrap(Validated()), X, y, eval_set=[(rows, targets)])
+    model = reloaded(model.unlearn(1).partial_fit(X_OTHER[:5], y_other[:5]))
+    model.unlearn([0, 62])
+    gone = [0, 1, 32] if n_copies else [2]
+    total = np.delete(rows.sum(axis=1) + targets, gone).sum()
+    assert model.predict(X[:1]) == pytest.approx(total)
+    assert not find_residue(model, np.vstack([X[:2], X_OTHER[2]]))
+
+
+def test_every_shard_gives_up_a_validation_row_that_is_added():
+    model, refit = (ShardedUnlearner(Validated(), 3) for _ in range(2))
+    model.fit(X, y, eval_set=[(X_OTHER, y_other)])
+    model.partial_fit(X_OTHER[:1], y_other[:1]).unlearn(60)
+    refit.fit(X, y, eval_set=[(X_OTHER[1:], y_other[1:])])
+    assert model.certificate_.matches(refit)
 
 
 def test_transformed_copies_are_known_by_their_targets(wrap):
@@ -296,6 +332,15 @@ def test_a_fixed_split_follows_its_rows(wrap, cv):
     np.testing.assert_allclose(innermost(model).mse_path_, refit.mse_path_)
     # The parameter itself still splits all the rows.
     assert innermost(clone(model).fit(X, y)).mse_path_.shape[1] == 3
+
+
+def test_the_labels_of_a_fixed_split_are_not_covered(wrap):
+    is_test = pytest.importorskip("pandas").Series(FOLD == 0)
+    model = wrap(LassoCV(cv=[(~is_test, is_test)])).fit(X, y)
+    assert not model.unlearn(0).certificate_.not_covered
+    is_test.index = [f"person-{row}" for row in range(60)]
+    with pytest.warns(PartialUnlearningWarning, match="index labels in .*cv"):
+        wrap(LassoCV(cv=[(~is_test, is_test)])).fit(X, y).unlearn(0)
 
 
 def test_a_deeply_nested_split_follows_its_rows(wrap):
