@@ -207,12 +207,18 @@ def _as_floats(X: Any) -> Any:
 
 
 def _let_take_integers(imputer: Any) -> None:
-    """Give a whole filling value its type back. As a float, it refuses integers."""
+    """Refit a fixed imputer on integers, which one fitted on floats refuses."""
     is_whole = isinstance(imputer.fill_value, Integral | None)
-    if _is_fixed_by_parameters(imputer) and is_whole and imputer._fit_dtype.kind == "f":
-        imputer.statistics_ = imputer.statistics_.astype(np.int64)
-        if hasattr(imputer, "_fill_dtype"):  # newer versions of scikit-learn go by this
-            imputer._fill_dtype = imputer.statistics_.dtype
+    if not (_is_fixed_by_parameters(imputer) and is_whole):
+        return
+    names = vars(imputer).pop("feature_names_in_", None)
+    integers = np.zeros((1, imputer.n_features_in_), dtype=np.int64)
+    try:
+        imputer.transform(integers)
+    except ValueError:
+        imputer.fit(integers)
+    if names is not None:
+        imputer.feature_names_in_ = names
 
 
 def registration(name: str, step: Any) -> str | None:
