@@ -265,7 +265,7 @@ class MemoryRows:
         columns, n_rows = dict(self._columns), _num_samples(next(iter(given.values())))
         for name in sorted((given.keys() ^ columns.keys()) - self._roles.keys()):
             step, _, label = name.removeprefix("parameter ").rpartition("__")
-            label += f", for the step {step!r}," if step else ""
+            label += f" (for the step {step!r})" if step else ""
             if not name.endswith("sample_weight"):
                 raise ValueError(
                     f"Give {label} with every batch of rows, or with none."
@@ -273,9 +273,7 @@ class MemoryRows:
             if name in given:
                 columns[name] = ArrayColumn.of(alive.astype(np.float64))
             elif len(self.removed):
-                raise ValueError(
-                    f"The rows that are replaced had a {label} so give one."
-                )
+                raise ValueError(f"The rows that are replaced had a {label}: give one.")
             else:
                 given[name] = np.ones(n_rows)
         for name, values in given.items():

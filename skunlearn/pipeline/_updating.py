@@ -81,7 +81,8 @@ class Update:
         if by_step[name].kind != "rescale" or not self.last.borrow(self._rows):
             return None
         maker, width = as_chain([(name, unscaled(scaler))]), scaler.n_features_in_
-        path = FastPath({name: Summed()}, maker, {name: (0, 1.0)}, width)
+        columns = self._rows.names()
+        path = FastPath({name: Summed()}, maker, {name: (0, 1.0)}, width, columns)
         if self.follow(Routes(by_step, path)) is None:
             self.last.estimator = last
             return None
