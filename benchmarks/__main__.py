@@ -17,6 +17,7 @@ from .datasets import Datasets
 TOPICS = [
     "linear",
     "pipeline",
+    "store",
     "private",
     "sgd",
     "torch",

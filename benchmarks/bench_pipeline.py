@@ -35,11 +35,15 @@ def compare(case, head, ours, theirs, solvers, X, y, at_least):
     yield race.slow_down("fit", race.fit)
 
 
-def run(data):
-    adult = data.adult()
-    X = adult.raw.drop(columns=ADULT_TARGET_AND_SPLIT)
+def raw_adult(data):
+    """Return the frame, and the names of its columns of numbers and of words."""
+    X = data.adult().raw.drop(columns=ADULT_TARGET_AND_SPLIT)
     numbers = list(X.select_dtypes("number"))
-    words = [name for name in X if name not in numbers]
+    return X, numbers, [name for name in X if name not in numbers]
+
+
+def run(data):
+    adult, (X, numbers, words) = data.adult(), raw_adult(data)
     solvers = ["lbfgs", "newton-cg", "newton-cholesky"]
     for output, threshold in (("sparse", 1), ("dense", 0)):
         head = partial(

@@ -312,3 +312,16 @@ def test_a_registered_class_of_scikit_learn_is_an_assumption(monkeypatch):
     register_step(PCA)
     model = make_pipeline(PCA(2), sk.CoreSwapRidge()).fit(X, Y).unlearn(0)
     assert "as it was registered" in " ".join(model.certificate_.assumptions)
+
+
+def test_a_parameter_that_an_estimator_lacks_is_named():
+    model = sk.CoreSwapMean().fit(X)
+    with pytest.raises(TypeError, match="CoreSwapMean takes no groups"):
+        model.partial_fit(X[:2], groups=[0, 1])
+
+
+def test_a_correction_asks_for_weights_by_their_bare_name():
+    model = make_pipeline(StandardScaler(), sk.CoreSwapRidge())
+    model.fit(X, Y, sample_ids=range(len(Y)), sample_weight=np.ones(len(Y)))
+    with pytest.raises(ValueError, match=r"had a sample_weight \(for the step"):
+        model.correct(X[:1], Y[:1], sample_ids=[0])

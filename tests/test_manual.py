@@ -117,3 +117,9 @@ def test_a_ticket_survives_a_crash(tmp_path, monkeypatch, crash_at):
     certificate = Certificate.from_json((tmp_path / "certificate.json").read_text())
     assert certificate.matches(pickle.loads((tmp_path / "serving.pkl").read_bytes()))
     assert not list(tmp_path.glob("*.draft"))
+
+
+def test_the_guide_to_folders_prints_what_it_says(capsys, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    run("doc/guide/folders.md", slice(None))
+    assert capsys.readouterr().out == "[False  True]\n"

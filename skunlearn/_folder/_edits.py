@@ -48,7 +48,9 @@ class Edits:
         old_size, checksums = self.folder.size(name), self.folder.checksums(name)
         if not pieces and size == old_size:
             return self.keep(name)
-        by_page = defaultdict(list, {size // PAGE: []} if size < old_size else {})
+        by_page: dict[int, list[Any]] = defaultdict(list)
+        if size < old_size:
+            by_page[size // PAGE] = []
         for offset, data in pieces:
             for page in pages_of(offset, offset + len(data)):
                 by_page[page].append((offset - page * PAGE, data))

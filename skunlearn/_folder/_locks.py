@@ -28,8 +28,12 @@ else:
     def _unlock(descriptor: int) -> None:
         fcntl.flock(descriptor, fcntl.LOCK_UN)
 
-    # A forked worker would keep its parent's locks, and outlive it.
-    os.register_at_fork(after_in_child=lambda: [it.close() for it in list(_HELD)])
+    def _leave_to_parent() -> None:
+        """A forked worker would keep its parent's locks, and might outlive it."""
+        for lock in list(_HELD):
+            lock.close()
+
+    os.register_at_fork(after_in_child=_leave_to_parent)
 
 
 class Lock:

@@ -244,7 +244,7 @@ def _existing(path: Any) -> str:
 
 
 def _check_timeout(timeout: Any) -> None:
-    if timeout is not None and not (isinstance(timeout, Real) and timeout >= 0):
+    if timeout is not None and not (isinstance(timeout, Real) and float(timeout) >= 0):
         raise ValueError(f"timeout must be None or seconds from 0 up, got {timeout!r}.")
 
 

@@ -1,4 +1,4 @@
-"""After a crash, a full disk or a rival job, a folder is in its old state or its new."""
+"""After a crash, a full disk or a rival job, a folder has its old state or its new."""
 
 import errno
 import io

@@ -31,7 +31,7 @@ class BlockColumn:
         self.changed: set[int] | None = set()
 
     @classmethod
-    def open(cls, folder: Folder, name: str, n_blocks: int, alive: np.ndarray) -> Any:
+    def open(cls, folder: Folder, alive: np.ndarray, name: str, n_blocks: int) -> Any:
         return cls(folder, [f"{name}-{b}" for b in range(n_blocks)], alive.copy())
 
     def in_memory(self) -> Any:

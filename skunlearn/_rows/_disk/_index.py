@@ -101,11 +101,11 @@ class Index:
         # Entries may run past the last home, and the file ends with the last of them.
         n_slots = max([self._n_slots, *(place + 1 for place in self._changed)])
         overflow = self._slots(self.n_homes, n_slots - self.n_homes)
-        n_slots = self.n_homes + np.count_nonzero(overflow)
+        n_slots = self.n_homes + int(np.count_nonzero(overflow))
         size = _ENTRY.itemsize
         pieces = [
             (place * size, entry.to_bytes(size, "little"))
             for place, entry in sorted(self._changed.items())
             if place < n_slots
         ]
-        edits.patch(self._name, int(n_slots) * size, pieces)
+        edits.patch(self._name, n_slots * size, pieces)

@@ -39,7 +39,7 @@ class FolderRows(MemoryRows):
         rows._ids = header["ids"] and open_ids(header["ids"], folder, alive)
         for name, own in header["columns"].items():
             if "blocks" in own:
-                column = BlockColumn.open(folder, *own["blocks"], alive)
+                column = BlockColumn.open(folder, alive, *own["blocks"])
             else:
                 column = SlotColumn.open(folder, *own["slots"])
             if "labels" in own:
@@ -148,7 +148,7 @@ def _write_column(
 def _write_sums(rows: Any, edits: Edits, name: str, columns: list[str]) -> Any:
     if not columns or not has_slots(rows._columns.get("X")):
         return None
-    tree = getattr(rows, "_tree", None)
+    tree: Any = getattr(rows, "_tree", None)
     is_new = not (tree and tree.folder is edits.folder and tree.columns == columns)
     if is_new:
         first = rows.positions()[:1]
