@@ -21,6 +21,7 @@ _HOME = {
     "RewindToDeleteClassifier": "sgd",
     "RewindToDeleteRegressor": "sgd",
     "ShardedUnlearner": "ensemble",
+    "adopt": "ensemble",
     "unlearn": "pipeline",
 }
 _SUBMODULES = {
@@ -52,12 +53,13 @@ __all__ = [
     "RewindToDeleteRegressor",
     "ShardedUnlearner",
     "__version__",
+    "adopt",
     "unlearn",
 ]
 
 if TYPE_CHECKING:
     from .certificate import Certificate
-    from .ensemble import RetrainUnlearner, ShardedUnlearner
+    from .ensemble import RetrainUnlearner, ShardedUnlearner, adopt
     from .exceptions import PartialUnlearningWarning
     from .linear_model import (
         CoreSwapLogistic,

@@ -17,7 +17,11 @@ __all__ = ["Certificate"]
 _FORMAT = 2
 # What each format added, with the value that it has in older certificates.
 _ADDED_IN: dict[int, dict[str, Any]] = {2: {"digest_version": 1, "n_added": 0}}
-_MAX_JSON_LENGTH = 1_000_000
+# A release's tickets are limited, so that every certificate can be read back.
+MAX_TICKETS_LENGTH = 30_000_000
+_MAX_JSON_LENGTH = MAX_TICKETS_LENGTH + 2_000_000
+
+RequestId = str | int | tuple[str | int, ...] | None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -84,8 +88,8 @@ class Certificate(Guarantee):
         that keeps no ids cannot know.
     n_added : int
         Rows added by this call of ``partial_fit`` or ``correct``.
-    request_id : str, int or None
-        The caller's reference for the request.
+    request_id : str, int, tuple of them, or None
+        The caller's reference for the request, or one for each of several.
     seeded : bool
         Whether the noise came from a ``random_state``. Whoever knows that seed can
         subtract the noise.
@@ -115,7 +119,7 @@ class Certificate(Guarantee):
     n_added: int = 0
     n_removed_total: int | None
     n_retained: int | None
-    request_id: str | int | None
+    request_id: RequestId
     model_digest: str | None
     created: str
     version: str
@@ -207,6 +211,8 @@ class Certificate(Guarantee):
         record["noise"] = [asdict(entry) for entry in self.noise]
         record["assumptions"] = list(self.assumptions)
         record["not_covered"] = list(self.not_covered)
+        if isinstance(self.request_id, tuple):
+            record["request_id"] = list(self.request_id)
         if self.epsilon == math.inf:
             record["epsilon"] = "inf"
         return record
@@ -284,6 +290,11 @@ def _is_list_of(value: Any, kind: type) -> bool:
     return isinstance(value, list) and all(isinstance(item, kind) for item in value)
 
 
+def _is_request_id(value: Any) -> bool:
+    tickets = value if isinstance(value, list) and value else [value]
+    return value is None or set(map(type, tickets)) <= {str, int}
+
+
 _VALID = {
     "kind": lambda v: v in ("exact", "pure", "approximate", "private", "none"),
     "mechanism": lambda v: isinstance(v, str),
@@ -299,7 +310,7 @@ _VALID = {
     "n_added": lambda v: v is not None and _is_count(v),
     "n_removed_total": _is_count,
     "n_retained": _is_count,
-    "request_id": lambda v: v is None or type(v) in (str, int),
+    "request_id": _is_request_id,
     "seeded": lambda v: isinstance(v, bool),
     "model_digest": lambda v: v is None or (isinstance(v, str) and len(v) == 64),
     "digest_version": lambda v: type(v) is int and 1 <= v <= DIGEST_VERSION,
@@ -342,6 +353,8 @@ def _read_fields(record: Any) -> dict[str, Any]:
             f"Not a certificate: kind {kind!r} contradicts epsilon={epsilon} and "
             f"delta={delta}."
         )
+    if isinstance(record["request_id"], list):
+        values["request_id"] = tuple(record["request_id"])
     return values | {
         "epsilon": epsilon,
         "delta": float(delta),

@@ -70,6 +70,7 @@ class Case:
     person: Callable[[int], Any] = "c-{}".format
     # A stock estimator that the model must equal, once fitted on the retained rows.
     oracle: Any = None
+    is_adopted: bool = False
 
     def target(self):
         y = TARGET
@@ -84,12 +85,17 @@ class Case:
     def fit(self, model):
         prefix = "" if hasattr(model, "unlearn") else f"{model.steps[-1][0]}__"
         ids = {f"{prefix}sample_ids": [self.person(int(row) // 2) for row in ROWS]}
+        if self.is_adopted:
+            trained = clone(model.estimator).fit(self.rows(), self.target())
+            return skunlearn.adopt(trained, self.rows(), self.target(), **ids)
         with tiny_data():
             return model.fit(self.rows(), self.target(), **ids, **self.params)
 
     def erase(self, model, person):
         """Delete a person's two rows, and return the certificate of the whole model."""
         request = {"ids": self.person(person), "request_id": f"T-{person}"}
+        if self.is_adopted:
+            request["request_id"] = [f"T-{person}", person]
         if isinstance(model, skunlearn.CoreSwapRidge) and not model.keep_data:
             rows = [2 * person, 2 * person + 1]
             request = {"ids": self.person(person), "X": X[rows], "y": TARGET[rows]}
@@ -169,6 +175,9 @@ CASES = {
     "descent_classifier": Case(skunlearn.DescentToDeleteClassifier(alpha=1.0)),
     "descent_regressor": Case(skunlearn.DescentToDeleteRegressor(alpha=1.0)),
     "retrain": Case(skunlearn.RetrainUnlearner(Ridge()), oracle=Ridge()),
+    "adopted": Case(
+        skunlearn.RetrainUnlearner(Ridge()), oracle=Ridge(), is_adopted=True
+    ),
     "sharded": Case(skunlearn.ShardedUnlearner(Ridge(), n_shards=2)),
     "pipeline": Case(
         make_pipeline(columns([2]), skunlearn.CoreSwapRidge()),

@@ -49,7 +49,10 @@ def edited(**changes):
         ("", "malformed"),
         (CERTIFICATE.to_json()[:-9], "truncated"),
         ("[" * 500_000, "malformed"),
-        (" " * 2_000_000, "too large"),
+        (" " * 32_000_001, "too large"),
+        (edited(request_id=[]), "request_id"),
+        (edited(request_id=["T-1", ["T-2"]]), "request_id"),
+        (edited(request_id=[True]), "request_id"),
         (b"\xff\xfe\xfd", "malformed"),
         ("[]", "expected an object"),
         ('{"format": 1}', "missing or unknown"),
@@ -106,3 +109,31 @@ def test_a_request_id_stays_plain_text():
     lines = [line.split() for line in str(hostile).splitlines()]
     assert [line for line in lines if line[0] == "kind"] == [["kind", "private"]]
     assert ["n_retained", "unknown"] in lines
+
+
+def test_several_tickets_are_kept_as_a_tuple():
+    tickets = ["T-1", np.int64(2), np.str_("T-3")]
+    model = CoreSwapRidge().fit(X, y).unlearn([0, 1], request_id=tickets)
+    tickets.clear()
+    for certificate in (model.certificate_, reloaded(model).certificate_):
+        assert certificate.request_id == ("T-1", 2, "T-3")
+        assert Certificate.from_json(certificate.to_json()) == certificate
+    assert model.unlearn(2, request_id=[]).certificate_.request_id is None
+
+
+@pytest.mark.parametrize("tickets", [["T-1", None], [["T-1"]], [1.5], ["x" * 10_001]])
+def test_a_bad_ticket_in_a_list_changes_nothing(tickets):
+    model = CoreSwapRidge().fit(X, y)
+    with pytest.raises(ValueError, match="request_id"):
+        model.unlearn(0, request_id=tickets)
+    assert len(model.history_) == 1
+
+
+def test_as_many_tickets_as_are_accepted_can_be_read_back():
+    model = CoreSwapRidge().fit(X, y)
+    # Each takes 300 characters, with its quotes, comma and indent.
+    tickets = [f"{number:0286}é" for number in range(100_001)]
+    with pytest.raises(ValueError, match="limit is 30,000,000"):
+        model.unlearn(0, request_id=tickets)
+    certificate = model.unlearn(0, request_id=tickets[1:]).certificate_
+    assert Certificate.from_json(certificate.to_json()) == certificate

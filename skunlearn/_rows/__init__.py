@@ -2,7 +2,7 @@
 
 from ._arguments import check_aligned, first_few, is_per_row
 from ._columns import narrow
-from ._ids import parse_ids
+from ._ids import Lookup, parse_ids
 from ._labels import Labels
 from ._opening import Keeps, kept, open_rows, restore
 from ._origin import warn_of_hidden_index
@@ -13,6 +13,7 @@ __all__ = [
     "Batch",
     "Keeps",
     "Labels",
+    "Lookup",
     "Remote",
     "Request",
     "RowStore",

@@ -91,6 +91,10 @@ class MemoryRows:
         return self._ids is not None
 
     @property
+    def has_string_ids(self) -> bool:
+        return self._ids is not None and self._ids.are_strings
+
+    @property
     def had_index(self) -> bool:
         return self._origin.had_index
 

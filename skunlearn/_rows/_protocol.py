@@ -109,6 +109,9 @@ class RowStore(Rows, Protocol):
     def has_ids(self) -> bool: ...
 
     @property
+    def has_string_ids(self) -> bool: ...
+
+    @property
     def had_index(self) -> bool:
         """Tell whether an argument of ``fit`` had a pandas index."""
 

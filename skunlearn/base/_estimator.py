@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any, TypeVar
 
 import numpy as np
@@ -263,7 +264,7 @@ class BaseUnlearner(BaseEstimator):
         *,
         ids: Any = None,
         errors: str = "raise",
-        request_id: str | int | None = None,
+        request_id: str | int | Sequence[str | int] | None = None,
     ) -> Self:
         """Delete rows, update the model, and issue a certificate.
 
@@ -281,7 +282,7 @@ class BaseUnlearner(BaseEstimator):
             deleted. Give exactly one of ``idx`` and ``ids``.
         errors : {"raise", "ignore"}, default="raise"
             What to do about unknown ids and rows that are already deleted.
-        request_id : str or int, default=None
+        request_id : str, int or a list of them, default=None
             Your reference for the request, such as a ticket number. It is kept in
             the certificate, so it should not identify the person.
 
@@ -306,7 +307,7 @@ class BaseUnlearner(BaseEstimator):
         *,
         classes: Any = None,
         sample_ids: Any = None,
-        request_id: str | int | None = None,
+        request_id: str | int | Sequence[str | int] | None = None,
         **params: Any,
     ) -> Self:
         """Add rows, update the model, and issue a certificate.
@@ -329,7 +330,7 @@ class BaseUnlearner(BaseEstimator):
         sample_ids : array-like of shape (n_samples,), default=None
             Give them with every batch, or with none. An id may be one that the model
             holds already, and then owns these rows too.
-        request_id : str or int, default=None
+        request_id : str, int or a list of them, default=None
             Your reference, which is kept in the certificate.
         **params : dict
             The other parameters of ``fit`` that have an entry for each row.
@@ -359,7 +360,7 @@ class BaseUnlearner(BaseEstimator):
         y: Any = None,
         *,
         sample_ids: Any,
-        request_id: str | int | None = None,
+        request_id: str | int | Sequence[str | int] | None = None,
         **params: Any,
     ) -> Self:
         """Replace every row of some ids, in one release.
@@ -374,7 +375,7 @@ class BaseUnlearner(BaseEstimator):
             All the rows that these ids should now have.
         sample_ids : array-like of shape (n_samples,)
             The id of each row. One that the model does not hold is an error.
-        request_id : str or int, default=None
+        request_id : str, int or a list of them, default=None
             Your reference, which is kept in the certificate.
         **params : dict
             The parameters of ``fit`` that have an entry for each row, such as

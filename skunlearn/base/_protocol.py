@@ -9,7 +9,7 @@ import numpy as np
 
 from .._rows import Keeps
 from .._solvers.linear.coordinates import Rescaling
-from ..certificate import Guarantee
+from ..certificate import Guarantee, RequestId
 
 
 class Change(NamedTuple):
@@ -21,7 +21,7 @@ class Change(NamedTuple):
         Sorted positions. Either may be empty, and a correction has both.
     by_id : bool
         Whether the rows that leave were named by their ids.
-    request_id : str, int or None
+    request_id : str, int, tuple of them, or None
         The caller's reference.
     rescaling : (scale, shift) or None
         How a pipeline's scalers have moved the stored features. Only skunlearn's
@@ -38,7 +38,7 @@ class Change(NamedTuple):
     removed: np.ndarray
     added: np.ndarray
     by_id: bool = False
-    request_id: str | int | None = None
+    request_id: RequestId = None
     rescaling: Rescaling | None = None
 
 
@@ -83,3 +83,5 @@ class Tags(NamedTuple):
     digested: tuple[str, ...] | None = None
     #: Whether it fits its parameters themselves, as a pipeline does its steps.
     fits_in_place: bool = False
+    #: Whether it was trained elsewhere, perhaps on people who are not among its rows.
+    is_adopted: bool = False

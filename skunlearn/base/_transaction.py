@@ -7,8 +7,10 @@ all that another package may know of an estimator's record.
 
 from __future__ import annotations
 
+import json
 import threading
 import weakref
+from collections.abc import Iterator
 from datetime import datetime, timezone
 from numbers import Integral
 from typing import TYPE_CHECKING, Any
@@ -19,10 +21,19 @@ from sklearn.utils.validation import check_is_fitted
 from .._compat import SETTINGS
 from .._digest import DIGEST_VERSION, RUN_TIME_PARAMETERS, model_digest
 from .._random import seed_from
-from .._rows import Batch, Request, RowStore, check_aligned, kept, open_rows
+from .._rows import (
+    Batch,
+    Lookup,
+    Request,
+    RowStore,
+    check_aligned,
+    kept,
+    open_rows,
+    parse_ids,
+)
 from .._state import shallow_copy
 from .._version import __version__
-from ..certificate import certificate_of
+from ..certificate import MAX_TICKETS_LENGTH, RequestId, certificate_of
 from ._history import History
 from ._protocol import Change, Outcome, Tags
 
@@ -71,6 +82,18 @@ def noise_stream(estimator: BaseUnlearner) -> tuple[str, int] | None:
 def has_record(estimator: Any) -> bool:
     """Tell whether an estimator is fitted, and is not an export."""
     return "_history" in vars(estimator)
+
+
+def id_type(estimator: BaseUnlearner) -> type[str] | type[int] | None:
+    """Return the type of a fitted estimator's ids, or None if it keeps none."""
+    rows = estimator._rows
+    return None if not rows.has_ids else str if rows.has_string_ids else int
+
+
+def look_up(estimator: BaseUnlearner, ids: Any) -> Lookup:
+    """Tell which of some ids an estimator holds, and which have near misses."""
+    with lock_of(estimator):
+        return estimator._rows.look_up(ids)
 
 
 def check_certified(estimator: BaseUnlearner) -> None:
@@ -152,7 +175,12 @@ class Transaction:
             raise ValueError("Give exactly one of idx (positions) and ids.")
         if errors not in ("raise", "ignore"):
             raise ValueError(f"errors must be 'raise' or 'ignore', got {errors!r}.")
-        return self.rows.resolve(idx, ids, skip_unknown=errors == "ignore")
+        ids = list(ids) if isinstance(ids, Iterator) else ids
+        request = self.rows.resolve(idx, ids, skip_unknown=errors == "ignore")
+        if request is None and ids is not None and tags_of(self.estimator).is_adopted:
+            # It may have been trained on these people, though it has no row of theirs.
+            return Request(by_id=True) if len(parse_ids(ids, "ids")) else None
+        return request
 
     def read(self, X: Any, y: Any, sample_ids: Any, params: dict[str, Any]) -> Batch:
         """Check the rows that are to arrive."""
@@ -301,14 +329,26 @@ def _become(live: Any, draft: Any) -> None:
         state.pop("_parts", None)
 
 
-def _check_request_id(request_id: Any) -> str | int | None:
-    if request_id is None:
-        return None
-    if isinstance(request_id, Integral) and not isinstance(request_id, bool):
-        return int(request_id)
-    if isinstance(request_id, str) and len(request_id) <= _MAX_REQUEST_ID_LENGTH:
-        return str.__str__(request_id)
+def _check_request_id(request_id: Any) -> RequestId:
+    if not isinstance(request_id, list | tuple):
+        return None if request_id is None else _check_ticket(request_id)
+    tickets = tuple(map(_check_ticket, request_id))
+    # As a certificate's JSON has them, each on a line of its own.
+    length = len(json.dumps(tickets, separators=(",\n    ", ":")))
+    if length > MAX_TICKETS_LENGTH:
+        raise ValueError(
+            f"The tickets in request_id take {length:,} characters as JSON, and the "
+            f"limit is {MAX_TICKETS_LENGTH:,}. Split the request."
+        )
+    return tickets or None
+
+
+def _check_ticket(ticket: Any) -> str | int:
+    if isinstance(ticket, Integral) and not isinstance(ticket, bool):
+        return int(ticket)
+    if isinstance(ticket, str) and len(ticket) <= _MAX_REQUEST_ID_LENGTH:
+        return str.__str__(ticket)
     raise ValueError(
         f"request_id must be an integer or a string of at most "
-        f"{_MAX_REQUEST_ID_LENGTH:,} characters, got {request_id!r:.60}."
+        f"{_MAX_REQUEST_ID_LENGTH:,} characters, or a list of them, got {ticket!r:.60}."
     )

@@ -87,12 +87,16 @@ class BaseRefitter(MetaEstimatorMixin, BaseUnlearner):
         """
         with lock_of(self):
             exported, rows = super().export(), self._rows
+            # An adopted model never saw the stored rows, and may not take them.
+            is_adopted = self.__unlearning_tags__().is_adopted
             with FitCall(**self._call).settings():
                 found = (
                     part
                     for model, positions in self._fitted_on(exported, rows)
                     for part in parts_with_rows(
-                        model, rows.take("X", positions), "estimator"
+                        model,
+                        None if is_adopted else rows.take("X", positions),
+                        "estimator",
                     )
                 )
                 if part := next(found, None):
@@ -168,7 +172,7 @@ class BaseRefitter(MetaEstimatorMixin, BaseUnlearner):
 
     def _exact(self, rows: RowStore, mechanism: str, *assumptions: str) -> Guarantee:
         survivors = Survivors(assumptions).plus(Survivors.restore(self._survivors))
-        if len(rows.removed):
+        if len(rows.removed) or self.__unlearning_tags__().is_adopted:
             warn_of_partial(survivors.not_covered)
         return Guarantee(kind="exact", mechanism=mechanism, **survivors._asdict())
 

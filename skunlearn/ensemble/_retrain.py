@@ -14,7 +14,8 @@ from .._refit import FitCall, categories_for, splits_following
 from .._rows import RowStore
 from .._state import on_one_state
 from ..base import Change, Outcome
-from ..base._transaction import check_certified
+from ..base._protocol import Tags
+from ..base._transaction import check_certified, has_record
 from ._base import BaseRefitter
 
 
@@ -74,6 +75,7 @@ class RetrainUnlearner(BaseRefitter):
     See Also
     --------
     ShardedUnlearner : Refits only a part of the model.
+    adopt : Makes one of these from a model that is trained already.
 
     Examples
     --------
@@ -153,6 +155,10 @@ class RetrainUnlearner(BaseRefitter):
 
     def _fitted_on(self, served: Any, rows: RowStore) -> list[tuple[Any, np.ndarray]]:
         return [(served, rows.positions())]
+
+    def __unlearning_tags__(self) -> Tags:
+        # Every fit of its own is exact, so only adopt leaves it without a guarantee.
+        return Tags(is_adopted=has_record(self) and self.certificate_.kind == "none")
 
     def _migrate(self, rows: RowStore, saved_format: int) -> None:
         super()._migrate(rows, saved_format)

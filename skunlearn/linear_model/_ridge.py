@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -158,7 +159,7 @@ class CoreSwapRidge(
         *,
         ids: Any = None,
         errors: str = "raise",
-        request_id: str | int | None = None,
+        request_id: str | int | Sequence[str | int] | None = None,
         X: Any = None,
         y: Any = None,
         sample_weight: Any = None,
@@ -179,7 +180,7 @@ class CoreSwapRidge(
         errors : {"raise", "ignore"}, default="raise"
             What to do about unknown ids, rows that are already deleted, and rows of
             ``X`` that the request does not name.
-        request_id : str or int, default=None
+        request_id : str, int or a list of them, default=None
             Your reference for the request, such as a ticket number. It is kept in
             the certificate, so it should not identify the person.
         X, y, sample_weight : array-like, default=None

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 from sklearn.pipeline import Pipeline
@@ -41,7 +42,7 @@ def unlearn(
     *,
     ids: Any = None,
     errors: str = "raise",
-    request_id: str | int | None = None,
+    request_id: str | int | Sequence[str | int] | None = None,
 ) -> Certificate:
     """Delete rows from the unlearning estimator inside a pipeline or a search.
 
@@ -61,7 +62,7 @@ def unlearn(
         Values of ``sample_ids``. Give exactly one of ``idx`` and ``ids``.
     errors : {"raise", "ignore"}, default="raise"
         What to do about unknown ids and rows that are already deleted.
-    request_id : str or int, default=None
+    request_id : str, int or a list of them, default=None
         Your reference for the request.
 
     Returns
