@@ -77,6 +77,11 @@ def input_columns(transformer: Any, name: str) -> list[int]:
     return transformer._transformer_to_input_indices[name]
 
 
+def set_input_columns(transformer: Any, columns: dict[str, list[int]]) -> None:
+    """Make an unfitted ColumnTransformer answer :func:`input_columns`."""
+    transformer._transformer_to_input_indices = columns
+
+
 def gives_frames(transformer: Any) -> bool:
     """Tell whether ``set_output``, or the global setting, asks for frames."""
     return _get_output_config("transform", transformer)["dense"] != "default"

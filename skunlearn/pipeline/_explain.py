@@ -2,11 +2,29 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
-from sklearn.pipeline import Pipeline
+from sklearn.base import clone
+from sklearn.compose import ColumnTransformer
+from sklearn.pipeline import FeatureUnion, Pipeline
 
-from .._nested import describe, is_container, is_unlearner, walk
+from .._compat import input_columns, set_input_columns
+from .._nested import (
+    as_chain,
+    describe,
+    is_container,
+    is_placeholder,
+    is_plain_chain,
+    is_unlearner,
+    parts,
+    walk,
+)
+from .._state import shallow_copy
+from ..base import Guarantee
+from ..base._transaction import tags_of
+from ..certificate import certificate_of
+from ._route import route
 from ._steps import Handling, handling
 
 _ACTIONS = {
@@ -20,6 +38,101 @@ _ACTIONS = {
 }
 _NOT_COVERED = Handling("fixed", "NOT COVERED: it was fitted without privacy")
 _WRONG_UNIT = Handling("fixed", "NOT COVERED: its privacy does not add to the last's")
+_MOST_NAMES = 50
+_NOT_FITTED = (
+    "Not fitted yet: the data's type or width, or fit parameters, may slow more steps."
+)
+_ADVICE = "Leave them out of X, so that the model holds less about people."
+
+
+def before_fit(head: Pipeline, name: str, last: Any, transforms_input: bool) -> str:
+    """Explain a pipeline from its parameters alone."""
+    head = _as_if_fitted(head)
+    if not is_unlearner(last):
+        text = when_refitting(head, name, last)
+    elif (keeps := tags_of(last := _as_if_fitted(last)).keeps) == "nothing":
+        return _noting(when_private(head, name, last), _NOT_FITTED)
+    elif keeps != "rows" or transforms_input:
+        text = when_refitting(head, name, last)
+    else:
+        text = when_updating(head, route(head, last, False, False), name, last)
+    if type(first := _first(head)) is ColumnTransformer and first.remainder == "drop":
+        dropped = "Columns that the first step does not choose will be stored too."
+        text = _noting(text, f"{dropped} {_ADVICE}")
+    return _noting(text, _NOT_FITTED)
+
+
+def _as_if_fitted(step: Any) -> Any:
+    """Return a copy with the little that the routes read of a fitted step."""
+    if is_plain_chain(step):
+        return as_chain([(key, _as_if_fitted(part)) for key, part in step.steps])
+    if type(step) is FeatureUnion:
+        return FeatureUnion([(k, _as_if_fitted(p)) for k, p in step.transformer_list])
+    if type(step) is ColumnTransformer:
+        entries = [*step.transformers, ("remainder", step.remainder, ())]
+        step = shallow_copy(step)
+        step.transformers_ = [(k, _as_if_fitted(p), c) for k, p, c in entries]
+        # Any part may be given a column, unless its list is empty.
+        chosen = {
+            k: [] if isinstance(c, list) and not c else [0] for k, _, c in entries
+        }
+        set_input_columns(step, chosen)
+    elif is_unlearner(step):
+        step = clone(step)
+        step.history_ = [certificate_of(vars(_expected_terms(step.get_params(False))))]
+    return step
+
+
+def _expected_terms(params: dict[str, Any]) -> Guarantee:
+    """Tell from an estimator's parameters whether it trains privately, and for what."""
+    mechanism = "its certificate will name the method"
+    if (
+        "privacy_unit" in params
+        and params.get("certify", "prefix") == "prefix"
+        and params.get("epsilon") != math.inf
+    ):
+        unit = params["privacy_unit"]
+        return Guarantee(
+            kind="private", mechanism=mechanism, unit=unit, protects_retained=True
+        )
+    return Guarantee(kind="exact", mechanism=mechanism)
+
+
+def with_unread_columns(text: str, head: Pipeline) -> str:
+    """Add to the text of a fitted pipeline the stored columns that no step reads."""
+    first = _first(head)
+    places = list(range(getattr(first, "n_features_in_", 0)))
+    names, read = getattr(first, "feature_names_in_", places), _read_by(head, places)
+    if not (unread := [repr(names[place]) for place in places if place not in read]):
+        return text
+    more = f" and {len(unread) - _MOST_NAMES:,} more" * (len(unread) > _MOST_NAMES)
+    listed = ", ".join(unread[:_MOST_NAMES]) + more
+    return _noting(text, f"Stored columns that no step reads: {listed}. {_ADVICE}")
+
+
+def _first(chain: Pipeline) -> Any:
+    return next((step for _, step in chain.steps if not is_placeholder(step)), None)
+
+
+def _read_by(step: Any, columns: list[int]) -> set[int]:
+    """Return those of its columns that a fitted step may read, or pass on."""
+    if type(step) is Pipeline:
+        return _read_by(_first(step), columns)
+    if not is_container(step):
+        return set() if isinstance(step, str) and step == "drop" else set(columns)
+    read: set[int] = set()
+    for key, part in parts(step):
+        given = columns
+        if type(step) is ColumnTransformer:
+            given = [columns[place] for place in input_columns(step, key)]
+        read |= _read_by(part, given)
+    return read
+
+
+def _noting(text: str, note: str) -> str:
+    """Put a line before the verdict."""
+    *lines, verdict = text.split("\n")
+    return "\n".join([*lines, note, verdict])
 
 
 def when_updating(

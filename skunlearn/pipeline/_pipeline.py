@@ -51,7 +51,6 @@ from ..base import BaseUnlearner, Change, Guarantee, Outcome
 from ..base._protocol import Tags
 from ..base._transaction import (
     Transaction,
-    check_certified,
     has_record,
     is_step,
     lock_of,
@@ -167,20 +166,26 @@ class Pipeline(BaseUnlearner, RecodedPipeline):
     def explain(self) -> str:
         """Say how a request will handle each step, and which makes requests slow.
 
+        It also names the columns that are stored though no step reads them. Before
+        ``fit`` it says what follows from the parameters alone.
+
         Returns
         -------
         str
-            One line for each step of the fitted pipeline, and a verdict.
+            One line for each step, any notes, and a verdict.
         """
         with lock_of(self):
-            check_certified(self)
             (head, last), name = self._split(), last_name(self)
+            if not has_record(self):
+                return _explain.before_fit(head, name, last, bool(self.transform_input))
             if self._call is None:
                 return _explain.when_private(head, name, last)
-            if not self._delegates():
-                return _explain.when_refitting(head, name, last)
-            routes = self._cache or self._routes(self._rows.staged(Request()))
-            return _explain.when_updating(head, routes.by_step, name, last)
+            if self._delegates():
+                routes = self._cache or self._routes(self._rows.staged(Request()))
+                text = _explain.when_updating(head, routes.by_step, name, last)
+            else:
+                text = _explain.when_refitting(head, name, last)
+            return _explain.with_unread_columns(text, head)
 
     def export(self) -> stock.Pipeline:
         """Return a pipeline for serving, with no rows, ids, caches or seed.
