@@ -73,10 +73,8 @@ def _as_if_fitted(step: Any) -> Any:
         step = shallow_copy(step)
         step.transformers_ = [(k, _as_if_fitted(p), c) for k, p, c in entries]
         # Any part may be given a column, unless its list is empty.
-        chosen = {
-            k: [] if isinstance(c, list) and not c else [0] for k, _, c in entries
-        }
-        set_input_columns(step, chosen)
+        given = {k: [] if isinstance(c, list) and not c else [0] for k, _, c in entries}
+        set_input_columns(step, given)
     elif is_unlearner(step):
         step = clone(step)
         step.history_ = [certificate_of(vars(_expected_terms(step.get_params(False))))]

@@ -1,3 +1,5 @@
+import pickle
+
 import numpy as np
 import pytest
 from saved_cases import TARGET, X, pandas_rows, stock, tiny_data
@@ -28,6 +30,10 @@ BOTH = (StandardScaler(), [0]), (OneHotEncoder(), [2])
 PRIVATE = RateConstrainedDPClassifier(max_steps=5, constraints=None)
 
 
+def first_column(X):
+    return [0]
+
+
 def steps_and_verdict(text):
     *lines, verdict = text.splitlines()
     steps = [line for line in lines if line.startswith("'")]
@@ -44,7 +50,7 @@ def steps_and_verdict(text):
         (StandardScaler(), PolynomialFeatures(), CoreSwapRidge()),
         (columns(*BOTH, (PCA(), [])), "passthrough", CoreSwapRidge()),
         (columns(*BOTH, remainder=PCA()), CoreSwapRidge()),
-        (columns((Normalizer(), lambda X: [0])), CoreSwapRidge()),
+        (columns((Normalizer(), first_column)), CoreSwapRidge()),
         (make_union(stock(columns(*BOTH)), MinMaxScaler()), CoreSwapRidge()),
         (make_pipeline(Normalizer(), StandardScaler()), Lasso()),
         (PrivateScaler((-3, 3)), PRIVATE),
@@ -57,17 +63,14 @@ def steps_and_verdict(text):
 )
 def test_it_foretells_what_it_says_after_fit(steps):
     model = clone(make_pipeline(*steps))
+    untouched = pickle.dumps(model)
     before = model.explain()
     assert "Not fitted yet" in before
-    assert not any(k.endswith("_") for step in model.steps for k in dir_of(step[1]))
+    assert pickle.dumps(model) == untouched
     with tiny_data():
         after = model.fit(X, y).explain()
     assert "Not fitted yet" not in after
     assert steps_and_verdict(before) == steps_and_verdict(after)
-
-
-def dir_of(step):
-    return getattr(step, "__dict__", ())
 
 
 @pytest.mark.parametrize("last", [CoreSwapRidge(), Lasso()])
