@@ -22,6 +22,8 @@ LAYERS = [
     {"model_selection"},
     {"audit"},
     {"plot"},
+    {"_cli"},
+    {"__main__"},
 ]
 LAYER = {name: number for number, names in enumerate(LAYERS) for name in names}
 ROOT = Path(skunlearn.__file__).parent

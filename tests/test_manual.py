@@ -15,7 +15,7 @@ from sklearn.linear_model import Ridge
 from sklearn.preprocessing import Normalizer, StandardScaler
 
 import skunlearn
-from skunlearn import Certificate, CoreSwapRidge
+from skunlearn._cli import main
 from skunlearn.pipeline import make_pipeline
 
 ROOT = Path(__file__).parents[1]
@@ -103,17 +103,16 @@ def test_unlearn_reaches_an_own_estimators_update(majority, monkeypatch):
     assert certificate.matches(model) and certificate.not_covered == ()
 
 
-@pytest.mark.parametrize("crash_at", range(3))
-def test_a_ticket_survives_a_crash(tmp_path, monkeypatch, crash_at):
-    erase = run("doc/guide/erasure-request.md", slice(1, 3))["erase"]
-    model = CoreSwapRidge().fit(X, X[:, 0], sample_ids=list("abcdefghijklmnopqrst"))
-    (tmp_path / "working.pkl").write_bytes(pickle.dumps(model))
-    renames = iter([*[os.replace] * crash_at, None])
-    with monkeypatch.context() as patch, pytest.raises(TypeError):
-        patch.setattr(os, "replace", lambda *paths: next(renames)(*paths))
-        erase(tmp_path, "c", "T-1")
-
-    assert erase(tmp_path, "c", "T-1").n_retained == 19
-    certificate = Certificate.from_json((tmp_path / "certificate.json").read_text())
-    assert certificate.matches(pickle.loads((tmp_path / "serving.pkl").read_bytes()))
-    assert not list(tmp_path.glob("*.draft"))
+def test_the_erasure_guide_prints_what_it_says(tmp_path, monkeypatch, capsys):
+    page = "doc/guide/erasure-request.md"
+    text = (ROOT / page).read_text(encoding="utf-8")
+    requests, printed = re.findall(r"^```text\n(.*?)^```", text, flags=re.S | re.M)
+    monkeypatch.chdir(tmp_path)
+    Path("requests.csv").write_text(requests)
+    names = run(page, slice(1))
+    for command in re.findall(r"^skunlearn (.*)$", text, flags=re.M):
+        assert (
+            main(command.replace("models/*", "models/risk models/spend").split()) == 0
+        )
+    assert capsys.readouterr().out.replace(os.sep, "/").startswith(printed)
+    assert run(page, slice(1, None), names)["model"].n_samples_retained_ == 438

@@ -1,0 +1,5 @@
+"""The ``skunlearn`` command."""
+
+from ._arguments import main
+
+__all__ = ["main"]

@@ -1,0 +1,128 @@
+import pytest
+
+from skunlearn._cli import _requests
+from skunlearn._cli._requests import Line, read_requests
+
+CLEAN = "ticket,customer id,note\nT-1,007,asked twice\nT-2,Zoë,\n"
+
+
+@pytest.fixture
+def read(tmp_path):
+    def run(content, ticket="ticket", encoding="utf-8", column="customer_id"):
+        path = tmp_path / "requests.csv"
+        path.write_bytes(content.encode() if isinstance(content, str) else content)
+        return read_requests(path, column, ticket, encoding)
+
+    return run
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        CLEAN,
+        CLEAN.strip(),
+        CLEAN.replace(",", ";"),
+        CLEAN.replace(",", "\t"),
+        CLEAN.replace(",", " , "),
+        CLEAN.replace("\n", "\r\n"),
+        CLEAN.replace("\n", "\r"),
+        CLEAN.replace("\n", ",\n"),
+        CLEAN.replace("\n", "\n\n,,\n  \n"),
+        "\ufeff" + CLEAN,
+        "Erasures; week 3, ticket list\n\n" + CLEAN,
+        '"Acme" requests\n' + CLEAN,
+        "sep=;\n" + CLEAN.replace(",", ";").replace("asked twice", "a, b, c, d"),
+        CLEAN.replace("ticket,customer id", " TICKET ,CustomerID\u00a0"),
+        CLEAN.replace("asked twice", '"asked,\ntwice"'),
+        CLEAN.replace("asked twice", "customer id"),
+        CLEAN.replace("T-1,007", '"T-1", "007"'),
+        CLEAN.replace("T-2", "\ufeffticket,customer id,note\nT-2"),
+        CLEAN.replace("Zoë,", "Zoë"),
+    ],
+)
+@pytest.mark.parametrize("ticket", ["ticket", None])
+def test_the_forms_that_people_save(read, text, ticket):
+    tickets = ["T-1", "T-2"] if ticket else ["", ""]
+    expected = [("007", tickets[0], ""), ("Zoë", tickets[1], "")]
+    assert [line[1:] for line in read(text, ticket)] == expected
+
+
+def test_a_title_that_is_the_columns_name_is_not_the_header(read):
+    assert [line.id for line in read("Customer ID,,\n\n" + CLEAN, None)] == [
+        "007",
+        "Zoë",
+    ]
+
+
+def test_lines_have_their_numbers_in_the_file(read):
+    text = "A title\n" + CLEAN.replace("asked twice", '"a\nb"\n')
+    assert [line.number for line in read(text)] == [3, 6]
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16", "utf-16-le"])
+def test_another_encoding_must_be_named(read, encoding):
+    with pytest.raises(ValueError, match="--encoding"):
+        read(CLEAN.encode(encoding))
+    assert read(CLEAN.encode(encoding), encoding=encoding) == read(CLEAN)
+
+
+@pytest.mark.parametrize(
+    ("text", "fault"),
+    [
+        ("customer_id\n1,23E+15\n", "do not line up"),
+        ("note,customer_id\n7\n", "do not line up"),
+        ("note,customer_id\nphoned,\n", "no id"),
+        ("customer_id\n" + "7" * 1001, "limit of 1,000"),
+    ],
+)
+def test_a_faulty_line_gives_no_id(read, text, fault):
+    (line,) = read(text, None)
+    assert line.id == "" and fault in line.fault
+
+
+@pytest.mark.parametrize(
+    ("text", "options", "words"),
+    [
+        ("", {}, "is empty"),
+        ("T-1,007\n", {}, "no column named 'customer_id' or 'ticket'"),
+        (
+            "A title\nticket;client\n",
+            {},
+            "'customer_id' in.*Line 2 has 'ticket', 'client'",
+        ),
+        ("ticket,customer_id,Customer ID\n", {}, "more than one column"),
+        (CLEAN.replace("asked", '"asked'), {}, "Line 2 .* stray quotation"),
+        (CLEAN, {"ticket": "Customer Id"}, "must not be the id column"),
+        (CLEAN, {"column": " "}, "blank"),
+        (CLEAN, {"encoding": "klingon"}, "no text encoding"),
+        (b"PK\x03\x04\x14\x00\x00\x00", {}, "Save it as 'CSV UTF-8'"),
+    ],
+)
+def test_refusals(read, text, options, words):
+    with pytest.raises(ValueError, match=words):
+        read(text, **options)
+
+
+@pytest.mark.parametrize(
+    ("limit", "size"), [("MAX_BYTES", len(CLEAN.encode())), ("MAX_LINES", 3)]
+)
+def test_limits(read, monkeypatch, limit, size):
+    monkeypatch.setattr(_requests, limit, size)
+    assert len(read(CLEAN)) == 2
+    with pytest.raises(ValueError, match=f"limit of {size} "):
+        read(CLEAN + "\n")
+
+
+@pytest.mark.parametrize(
+    ("id_", "ticket", "expected"),
+    [
+        ("c-7", "erase C-7 now", True),
+        ("1042", "GDPR1042", True),
+        ("ann@x.org", "ann@x.org", True),
+        ("7", "T-178", False),
+        ("ann", "annual-3", False),
+        ("c-7", "", False),
+    ],
+)
+def test_an_id_within_its_ticket(id_, ticket, expected):
+    assert Line(2, id_, ticket).has_id_in_ticket() is expected
