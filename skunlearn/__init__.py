@@ -34,6 +34,7 @@ _SUBMODULES = {
     "metrics",
     "model_selection",
     "plot",
+    "store",
     "theory",
 }
 

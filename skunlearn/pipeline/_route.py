@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 
 from sklearn.pipeline import Pipeline
 
-from .._nested import walk
+from .._nested import outermost, walk
 from ..base._transaction import tags_of
-from ._following import FastPath, outermost
+from ._following import FastPath
 from ._steps import Handling, handling, registration
 
 _TRACKED = ("counts", "rescale")
@@ -20,6 +20,8 @@ class Routes(NamedTuple):
     by_step: dict[str, Handling]
     #: None where every change refits these steps.
     path: FastPath | None
+    #: False if they served one change, and must not be kept for the next.
+    is_lasting: bool = True
 
 
 def route(
