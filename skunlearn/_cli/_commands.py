@@ -4,10 +4,8 @@ from __future__ import annotations
 
 import os
 import pickle
-import shutil
 from collections import defaultdict
 from collections.abc import Iterator
-from contextlib import suppress
 from pathlib import Path
 
 from .. import store
@@ -27,6 +25,7 @@ from ._console import (
 )
 from ._erasing import ATTENTION, OUTCOMES, Verdict, plan_for, without_guarantee
 from ._ids import damage
+from ._outputs import check_output, replace_file
 from ._receipts import Receipts
 from ._report import page
 from ._requests import Line, read_requests
@@ -52,7 +51,7 @@ def erase(
     ]
     log = None
     if receipts is not None:
-        _check_output(receipts, folders)
+        check_output(receipts, folders)
         log = Receipts(receipts, requests)
     if telling := [line.number for line in lines if line.has_id_in_ticket()]:
         complain(
@@ -102,6 +101,8 @@ def _erase_from(
         state = "would get a new release" if dry_run else "has a new release"
     say(f"{name}: {state}")
     _show(name, lines, verdicts)
+    for gap in certificate.not_covered if certificate else ():
+        say(f"  not covered: {gap}")
     if problem:
         complain(f"{name}: {problem.strip()}")
     return not problem and all(it.outcome != ATTENTION for it in verdicts)
@@ -149,9 +150,9 @@ def status(folders: list[Path]) -> int:
 
 
 def report(folders: list[Path], output: Path) -> int:
-    _check_output(output, folders)
+    check_output(output, folders)
     summaries = dict(_summaries(folders))
-    _replace(output, page(summaries).encode())
+    replace_file(output, page(summaries).encode())
     say(f"Wrote {output}, on {counted(len(summaries), 'model')}.")
     has_failed = any(isinstance(summary, str) for summary in summaries.values())
     return NEEDS_A_PERSON if has_failed else DONE
@@ -170,9 +171,9 @@ def _summaries(folders: list[Path]) -> Iterator[tuple[str, Summary | str]]:
 
 
 def export(folder: Path, output: Path, certificate: Path | None) -> int:
-    _check_output(output, [folder])
+    check_output(output, [folder])
     beside = certificate or output.with_suffix(".certificate.json")
-    _check_output(beside, [folder])
+    check_output(beside, [folder])
     if beside.resolve() == output.resolve():
         raise ValueError("The export and its certificate need a file each.")
     with working_on(str(folder), "exporting"), viewed(folder) as model:
@@ -182,8 +183,8 @@ def export(folder: Path, output: Path, certificate: Path | None) -> int:
                 f"The model in {folder} no longer matches its certificate, as can "
                 "happen with another version of scikit-learn. Fit it again."
             )
-        _replace(output, pickle.dumps(exported))
-        _replace(beside, latest.to_json().encode())
+        replace_file(output, pickle.dumps(exported))
+        replace_file(beside, latest.to_json().encode())
     say(f"Wrote {output} and {beside}. Guarantee: {guarantee_of(latest)}.")
     return DONE
 
@@ -224,29 +225,3 @@ def _each_once(folders: list[Path]) -> list[Path]:
     for folder in folders:
         distinct.setdefault(os.path.realpath(folder), folder)
     return list(distinct.values())
-
-
-def _check_output(path: Path, folders: list[Path]) -> None:
-    if path.is_dir():
-        raise ValueError(f"{path} is a folder. Name a file to write.")
-    if not path.parent.is_dir():
-        raise ValueError(f"There is no folder {path.parent} to write {path.name} in.")
-    for folder in folders:
-        if Path(os.path.realpath(folder)) in path.resolve().parents:
-            raise ValueError(f"{path} is inside the model {folder}. Put it elsewhere.")
-
-
-def _replace(path: Path, content: bytes) -> None:
-    """Write a file so that a reader, or a crash, finds the old one or the new."""
-    # One fixed name, so that a retry overwrites whatever a crash left there.
-    draft = path.with_name(path.name + ".draft")
-    try:
-        with open(draft, "wb", opener=lambda *call: os.open(*call, 0o600)) as file:
-            file.write(content)
-            file.flush()
-            os.fsync(file.fileno())
-        with suppress(FileNotFoundError):  # whoever could read the old one still can
-            shutil.copymode(path, draft)
-        os.replace(draft, path)
-    finally:
-        draft.unlink(missing_ok=True)

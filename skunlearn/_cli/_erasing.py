@@ -44,8 +44,8 @@ _NOT_AN_INTEGER = (
     "The model's ids are whole numbers, and this id is not written as one."
 )
 _NEAR_MISS = (
-    "The model holds an id that is nearly this one. If it is the same person, add a "
-    "line that spells it so. If not, take this line off the list."
+    "The model holds an id that is nearly this one. If it is the same person, "
+    "spell it so in the list. If not, take this line off the list."
 )
 _WITHIN = (
     "The cell is no id of the model, but a part of it is. Put one id on each line, and "
@@ -71,6 +71,8 @@ class Verdict(NamedTuple):
     time: str = ""
     #: The ids of the model that a near miss resembles. They stay out of the receipts.
     resembles: str = ""
+    #: Whether the release erases this very id.
+    is_held: bool = False
 
 
 class Plan(NamedTuple):
@@ -97,12 +99,9 @@ class Plan(NamedTuple):
     def done(self, time: str) -> list[Verdict]:
         verdicts = list(self.verdicts)
         for place in self.waiting:
-            outcome, note, _, resembles = verdicts[place]
-            if outcome == ERASED:
-                verdicts[place] = Verdict(ERASED, note, time)
-            elif outcome == ATTENTION:
-                note = f"The id itself was erased. {note}"
-                verdicts[place] = Verdict(ATTENTION, note, time, resembles)
+            if (verdict := verdicts[place]).is_held:
+                note = verdict.note and f"The id itself was erased. {verdict.note}"
+                verdicts[place] = verdict._replace(note=note, time=time)
         return verdicts
 
     def failed(self, note: str = _FAILED) -> list[Verdict]:
@@ -173,9 +172,9 @@ def _verdicts(
         if line.fault:
             return Verdict(ATTENTION, line.fault)
         if near := lookup.near_misses.get(id_):
-            return Verdict(ATTENTION, _NEAR_MISS, resembles=first_few(near))
+            return Verdict(ATTENTION, _NEAR_MISS, "", first_few(near), id_ in held)
         if id_ in held:
-            return Verdict(ERASED)
+            return Verdict(ERASED, is_held=True)
         if near := [part for part in parts if part in held_parts]:
             return Verdict(ATTENTION, _WITHIN, resembles=first_few(near))
         if id_ is not None:

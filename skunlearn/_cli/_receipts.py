@@ -16,6 +16,7 @@ from pathlib import Path
 from ..certificate import Certificate
 from ._console import printable
 from ._erasing import ATTENTION, CANNOT_TELL, EARLIER, ERASED, Verdict
+from ._outputs import for_owner
 from ._requests import Line
 
 _COLUMNS = (
@@ -42,7 +43,7 @@ class Receipts:
         self._path, self._requests = path, _as_text(requests.name)
         self._run = datetime.now(timezone.utc).isoformat(timespec="seconds")
         header = "\ufeff".encode() + _as_csv([_COLUMNS])  # Excel needs the mark
-        with open(path, "a+b", opener=lambda *call: os.open(*call, 0o600)) as file:
+        with open(path, "a+b", opener=for_owner) as file:
             size = file.tell()
             file.seek(0)
             if not header.startswith(file.read(len(header))):
@@ -69,7 +70,7 @@ class Receipts:
             terms = certificate.kind, repr(certificate.epsilon), repr(certificate.delta)
             gaps = " ".join(f"Not covered: {gap}" for gap in certificate.not_covered)
         rows = []
-        for line, (outcome, note, time, _) in zip(lines, verdicts, strict=True):
+        for line, (outcome, note, time, *_) in zip(lines, verdicts, strict=True):
             applies = outcome in (ERASED, EARLIER, CANNOT_TELL)
             rows.append(
                 (

@@ -14,7 +14,9 @@ from ._wording import Summary, guarantee_of, is_weak, meaning_of, when
 
 _STYLE = """
 body { font: 16px/1.5 system-ui, sans-serif; color: #1c2330; background: #fff;
-  max-width: 58rem; margin: 2.5rem auto; padding: 0 1.25rem; overflow-wrap: anywhere }
+  max-width: 58rem; margin: 2.5rem auto; padding: 0 1.25rem; overflow-wrap: break-word }
+td:last-child { overflow-wrap: anywhere }
+td:first-child { max-width: 16rem }
 h1 { margin-bottom: 0 }
 h2 { margin-top: 2.4rem; border-bottom: 2px solid #1c2330 }
 h3 { margin: 2rem 0 0 }
@@ -22,7 +24,7 @@ h4 { margin: 1rem 0 0 }
 h2, h3, h4 { break-after: avoid }
 h3 + p, h4 + p, h4 + ul, h1 + p { margin-top: .2rem }
 table { border-collapse: collapse; width: 100%; margin: .8rem 0; font-size: .94rem }
-th, td { text-align: left; vertical-align: top; padding: .4rem .7rem .4rem 0;
+th, td { text-align: left; vertical-align: top; padding: .4rem 1.1rem .4rem 0;
   border-bottom: 1px solid #d5d9e0; min-width: 4.5rem }
 tr, li { break-inside: avoid }
 li { margin: .35rem 0 }
@@ -34,7 +36,7 @@ _FOR_EVERY_ERASURE = (
     (
         "Replace the models that are in use.",
         "An erasure changes the stored model. Each copy that makes predictions must be "
-        "replaced by a new export. The output of “skunlearn verify” is the evidence.",
+        "replaced by a new export. “skunlearn verify” checks a file against its model.",
     ),
     (
         "Have older copies deleted.",
@@ -109,7 +111,7 @@ def page(summaries: dict[str, Summary | str]) -> str:
         "body",
         _tag("h1", "Erasure report"),
         _tag('p class="quiet"', f"Made on {made} by skunlearn {__version__}."),
-        *_overview(models),
+        *_overview(models, [name for name in summaries if name not in models]),
         _tag("h2", "What is left for you to do"),
         *_to_do(summaries),
         _tag("h2", "The models, and what each guarantees"),
@@ -133,14 +135,17 @@ def _erasures(summary: Summary) -> list[Release]:
     return [release for release in summary.releases if release.action == "erased"]
 
 
-def _overview(models: dict[str, Summary]) -> Iterator[_Markup]:
+def _overview(models: dict[str, Summary], unread: list[str]) -> Iterator[_Markup]:
     erasures = {name: _erasures(summary) for name, summary in models.items()}
     tickets = {t for found in erasures.values() for it in found for t in it.tickets}
     n_changed = sum(map(bool, erasures.values()))
+    n_models = counted(len(models) + len(unread), "model")
     outcome = "No records have been erased from these models."
+    if unread:
+        outcome = "No erasure was found, but not every model could be read."
     if n_changed:
         outcome = (
-            f"Records were erased from {n_changed:,} of {counted(len(models), 'model')}"
+            f"Records were erased from {n_changed:,} of {n_models}"
             + f", under {counted(len(tickets), 'ticket')}" * bool(tickets)
             + "."
         )
@@ -168,7 +173,14 @@ def _overview(models: dict[str, Summary]) -> Iterator[_Markup]:
                 guarantee_of(certificate) + ", with exceptions" * bool(_gaps(summary)),
             )
         )
+    rows += [(name, "unknown: not readable", "–", "–") for name in unread]
     yield _table(("Model", "Records erased", "Latest erasure", "Guarantee"), rows)
+    yield _tag(
+        'p class="quiet"',
+        "An exact guarantee is the strongest. The others bound what trace may be left, "
+        "by the numbers epsilon and delta, of which smaller is stronger. Each model's "
+        "section says what they mean.",
+    )
 
 
 def _gaps(summary: Summary) -> tuple[str, ...]:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from sklearn.pipeline import Pipeline
 
-from .._nested import is_estimator, is_placeholder
+from .._nested import is_estimator, is_placeholder, is_unlearner
 from ..base._transaction import id_type, tags_of
 from ..certificate import Certificate
 from ._console import counted
@@ -22,8 +22,9 @@ _LABELS = {
     "private": "private training",
     "none": "none",
 }
+_IDS = {str: ", with text ids", int: ", with integer ids", None: ", without ids"}
 _WITHOUT = {
-    "all": "all the erased records",
+    "all": "the erased records",
     "row": "any one erased record",
     "id": "any one erased person's records",
 }
@@ -46,9 +47,7 @@ class Summary(NamedTuple):
         if keeps != "nothing":
             holds = counted(model.n_samples_retained_, "row")
             holds = holds if keeps == "rows" else f"the fingerprints of {holds}"
-            holds += {str: ", with text ids", int: ", with integer ids"}.get(
-                ids, ", without ids"
-            )
+            holds += _IDS[ids]
         lacks_ids = keeps != "nothing" and ids is None
         return cls(_kind(model), holds, releases_of(model), keeps == "rows", lacks_ids)
 
@@ -61,7 +60,7 @@ def _kind(model: Any) -> str:
     if isinstance(model, Pipeline):
         steps = [step for _, step in model.steps if not is_placeholder(step)]
         return f"Pipeline({', '.join(map(_kind, steps))})"
-    inner = getattr(model, "estimator", None)
+    inner = vars(model).get("estimator") if is_unlearner(model) else None
     return type(model).__name__ + (f"({_kind(inner)})" if is_estimator(inner) else "")
 
 
@@ -105,7 +104,7 @@ def meaning_of(certificate: Certificate) -> list[str]:
         if is_weak(certificate):
             said.append("A factor that large gives little protection.")
     if certificate.not_covered:
-        said.append("That does not hold of the parts listed as not covered.")
+        said.append("The guarantee leaves out the parts listed as not covered.")
     if certificate.covers == "weights":
         said.append("The guarantee is for the exported model, and not for its folder.")
     return said

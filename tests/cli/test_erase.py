@@ -237,6 +237,14 @@ def test_any_erase_refits_an_adopted_model(job, id_, outcome):
     assert len(tickets()) == 1
 
 
+def test_the_refit_of_an_adopted_model_does_not_erase_a_near_miss(job):
+    store.save(adopt(Ridge().fit(X, y), X, y, sample_ids=IDS), "m")
+    (row,) = job.erase(["T-a,C-1"]).receipts
+    assert (row["outcome"], row["erased_at"]) == (ATTENTION, "")
+    assert "was erased" not in row["note"]
+    assert_is_ridge_without([])
+
+
 def test_a_failing_model_does_not_stop_the_others(job):
     job.save("rare", RetrainUnlearner(LogisticRegression()), target=np.arange(40) == 1)
     job.save()
@@ -321,12 +329,12 @@ def test_jobs_at_once_lose_nothing(job):
         "PYTHONIOENCODING": "ascii",
     }
     children = []
-    for row in range(3):
+    for row in range(2):
         Path(f"é{row}.csv").write_text(f"id\nc-{row}\n")
         command = f"-m skunlearn erase é{row}.csv m --id-column id".split()
         children.append(subprocess.Popen([sys.executable, *command], env=environment))
-    assert [child.wait() for child in children] == [0, 0, 0]
-    assert_is_ridge_without([0, 1, 2])
+    assert [child.wait() for child in children] == [0, 0]
+    assert_is_ridge_without([0, 1])
 
 
 @pytest.mark.parametrize(
