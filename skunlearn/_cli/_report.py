@@ -51,8 +51,8 @@ _FOR_EVERY_ERASURE = (
     ),
     (
         "Check the receipts for requests that were not carried out.",
-        "A request that matched nobody, or that needed attention, leaves no mark in a "
-        "model, so it is not on this page.",
+        "A request that matched nobody, or that needed attention, erased nothing, and "
+        "this page cannot show why.",
     ),
 )
 _LIMITS = (
