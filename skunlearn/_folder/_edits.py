@@ -9,7 +9,7 @@ from contextlib import suppress
 from typing import Any
 
 from . import _log
-from ._files import PAGE, Folder, checksum, manifest_of, pages_of
+from ._files import DIGITS, PAGE, Folder, checksum, manifest_of, pages_of
 from ._log import Write
 
 
@@ -45,7 +45,7 @@ class Edits:
 
     def patch(self, name: str, size: int, pieces: list[tuple[int, bytes]]) -> None:
         """Overwrite some runs of a file, in order. They must fill what it grows by."""
-        old_size, checksums = self.folder.size(name), self.folder.checksums(name)
+        old_size, digits = self.folder.files[name]
         if not pieces and size == old_size:
             return self.keep(name)
         by_page: dict[int, list[Any]] = defaultdict(list)
@@ -54,7 +54,8 @@ class Edits:
         for offset, data in pieces:
             for page in pages_of(offset, offset + len(data)):
                 by_page[page].append((offset - page * PAGE, data))
-        checksums += [""] * (len(pages_of(0, size)) + 1 - len(checksums))
+        n_digits = len(pages_of(0, size)) * DIGITS
+        checksums = bytearray(digits.ljust(n_digits), "ascii")
         for page, runs in by_page.items():
             start, stop = page * PAGE, min((page + 1) * PAGE, size)
             new = bytearray(stop - start)
@@ -64,8 +65,8 @@ class Edits:
             for offset, data in runs:
                 part = memoryview(data)[max(-offset, 0) : len(new) - offset]
                 new[max(offset, 0) : max(offset, 0) + len(part)] = part
-            checksums[page] = checksum(new)
-        self._files[name] = [size, "".join(checksums[: len(pages_of(0, size))])]
+            checksums[page * DIGITS : (page + 1) * DIGITS] = checksum(new).encode()
+        self._files[name] = [size, checksums[:n_digits].decode()]
         self._writes.append(Write(name, size, pieces))
 
     def commit(self, content: Any) -> None:
@@ -73,7 +74,8 @@ class Edits:
         folder, files = self.folder, dict(sorted(self._files.items()))
         if not (is_saved := Folder.is_at(folder.path)):
             _log.create(folder.path)
-        present = os.listdir(os.path.join(folder.path, _log.DATA))
+        # A save does not know what an earlier model, or a failed save, has left.
+        present = folder.files or os.listdir(os.path.join(folder.path, _log.DATA))
         writes = self._writes + [
             Write(name, None, [])
             for name in sorted(present)
@@ -89,9 +91,8 @@ class Edits:
             _log.sync_names(os.path.join(folder.path, _log.DATA))
             writes = []
         manifest = manifest_of(content, files)
-        _log.commit(
-            folder.path, [*writes, Write(_log.MANIFEST, len(manifest), [(0, manifest)])]
-        )
+        writes.append(Write(_log.MANIFEST, len(manifest), [(0, manifest)]))
+        _log.commit(folder.path, writes, files.keys() != folder.files.keys())
         folder.content, folder.files = content, files
         for call in self.afterwards:
             call()

@@ -17,7 +17,7 @@ from . import _log
 FORMAT = 1
 PAGE = 2**17
 
-_DIGITS = 8  # of a checksum, in hexadecimal
+DIGITS = 8  # of a checksum, in hexadecimal
 
 
 def checksum(data: Any) -> str:
@@ -87,10 +87,6 @@ class Folder:
     def size(self, name: str) -> int:
         return self.files[name][0]
 
-    def checksums(self, name: str) -> list[str]:
-        digits = self.files[name][1]
-        return [digits[at : at + _DIGITS] for at in range(0, len(digits), _DIGITS)]
-
     def read(self, name: str, start: int = 0, stop: int | None = None) -> bytes:
         """Copy some bytes of a file."""
         stop = self.size(name) if stop is None else stop
@@ -140,8 +136,8 @@ class Folder:
     def _check(self, name: str, data: Any, pages: Iterable[int], first: int) -> None:
         digits = self.files[name][1]
         for page in pages:
-            start, at = (page - first) * PAGE, page * _DIGITS
-            if checksum(data[start : start + PAGE]) != digits[at : at + _DIGITS]:
+            start, at = (page - first) * PAGE, page * DIGITS
+            if checksum(data[start : start + PAGE]) != digits[at : at + DIGITS]:
                 raise self._damaged(name)
 
     def _damaged(self, name: str) -> ValueError:

@@ -87,7 +87,7 @@ def apply(folder: str, writes: Iterable[Write]) -> None:
                 file.truncate(size)
 
 
-def commit(folder: str, writes: list[Write]) -> None:
+def commit(folder: str, writes: list[Write], changes_names: bool) -> None:
     outline = [
         [name, size, [[offset, len(data)] for offset, data in pieces]]
         for name, size, pieces in writes
@@ -100,7 +100,7 @@ def commit(folder: str, writes: list[Write]) -> None:
                 log.write(data)
                 checksum = zlib.crc32(data, checksum)
         log.write(_seal(checksum))
-    _finish(folder, is_whole=True)
+    _finish(folder, True, changes_names)
 
 
 def recover(folder: str) -> None:
@@ -113,20 +113,21 @@ def recover(folder: str) -> None:
         for start in range(0, seal_at, _PIECE):
             checksum = zlib.crc32(log.read(min(_PIECE, seal_at - start)), checksum)
         is_whole = log.read() == _seal(checksum)
-    _finish(folder, is_whole)
+    _finish(folder, is_whole, changes_names=True)
 
 
 def _seal(checksum: int) -> bytes:
     return b"\ncommitted %08x" % checksum
 
 
-def _finish(folder: str, is_whole: bool) -> None:
+def _finish(folder: str, is_whole: bool, changes_names: bool) -> None:
     path = os.path.join(folder, LOG)
     if is_whole:
         with open(path, "rb") as log:
             apply(folder, _read(log))
-        sync_names(os.path.join(folder, DATA))
-        sync_names(folder)
+        if changes_names:
+            sync_names(os.path.join(folder, DATA))
+            sync_names(folder)
         _touch(folder)
     size = os.path.getsize(path)
     with _synced(path) as log:

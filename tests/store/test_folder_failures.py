@@ -106,7 +106,7 @@ def test_a_failure_at_each_write_and_sync(job, error, lasts, folder, tmp_path):
 
 
 def test_without_its_log_a_commit_would_be_torn(folder, monkeypatch):
-    monkeypatch.setattr(_log, "commit", _log.apply)
+    monkeypatch.setattr(_log, "commit", lambda *given: _log.apply(*given[:2]))
     with pytest.MonkeyPatch.context() as patch, pytest.raises(OSError, match="full"):
         Saboteur(patch, 8, OSError("full"), True)
         correct(folder)

@@ -15,11 +15,13 @@ from .._ids import SEPARATOR, Ids, check_sample_ids, mixed
 from .._protocol import NO_ROWS
 from .._spelling import VERSION, loosely
 from . import _index
-from ._blocks import BLOCK_ROWS, blocks_of
+from ._blocks import blocks_of
 from ._slots import SlotColumn, write_slots
 
 # A table that was hashed by other rules would miss people, so it is not used.
 _SPELLING = f"{VERSION}, Unicode {unicodedata.unidata_version}"
+# Ids are short, and each commit must touch every file.
+_BLOCK_IDS = 4096
 # Past this share of the rows, laying the table out anew is quicker than patching it.
 _MOST_PATCHED = 1 / 500
 
@@ -50,16 +52,16 @@ class TextColumn:
 
     def _block(self, block: int) -> list[bytes]:
         if block not in self._blocks:
-            start, texts = block * BLOCK_ROWS - self.n_stored, []
+            start, texts = block * _BLOCK_IDS - self.n_stored, []
             if start < 0:
                 texts = self.folder.read(f"{self.name}-{block}").split(SEPARATOR)
-            later = self.arriving[max(start, 0) : max(start + BLOCK_ROWS, 0)]
+            later = self.arriving[max(start, 0) : max(start + _BLOCK_IDS, 0)]
             self._blocks[block] = texts + list(map(_encoded, later))
         return self._blocks[block]
 
     def take(self, positions: np.ndarray) -> np.ndarray:
         texts = (
-            self._block(at // BLOCK_ROWS)[at % BLOCK_ROWS].decode(
+            self._block(at // _BLOCK_IDS)[at % _BLOCK_IDS].decode(
                 errors="surrogatepass"
             )
             for at in positions.tolist()
@@ -74,9 +76,9 @@ class TextColumn:
 
     def patch(self, edits: Edits, added: np.ndarray) -> None:
         for at in self.erased.tolist():
-            self._block(at // BLOCK_ROWS)[at % BLOCK_ROWS] = b""
-        changed = blocks_of(self.erased) | blocks_of(added)
-        for block in range(-(-(self.n_stored + len(added)) // BLOCK_ROWS)):
+            self._block(at // _BLOCK_IDS)[at % _BLOCK_IDS] = b""
+        changed = blocks_of(np.r_[self.erased, added], _BLOCK_IDS)
+        for block in range(-(-(self.n_stored + len(added)) // _BLOCK_IDS)):
             if block in changed:
                 edits.put(f"{self.name}-{block}", SEPARATOR.join(self._block(block)))
             else:
@@ -152,8 +154,8 @@ def write_ids(ids: Ids, alive: np.ndarray, edits: Edits, name: str) -> dict[str,
     if ids.are_strings:
         texts = np.full(len(alive), "", dtype=object)
         texts[positions] = values = ids.take(positions)
-        for block, start in enumerate(range(0, len(texts), BLOCK_ROWS)):
-            own = texts[start : start + BLOCK_ROWS].tolist()
+        for block, start in enumerate(range(0, len(texts), _BLOCK_IDS)):
+            own = texts[start : start + _BLOCK_IDS].tolist()
             edits.put(f"{name}-{block}", SEPARATOR.join(map(_encoded, own)))
     elif (saved := ids.saved(alive))["type"] == "int":  # too large for slots
         return saved

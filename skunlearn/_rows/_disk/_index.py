@@ -8,6 +8,7 @@ always have the same slots, in whatever order they came and went.
 from __future__ import annotations
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from ..._folder import Edits, Folder
 
@@ -15,7 +16,7 @@ MAX_POSITIONS = 2**32 - 1
 
 _ENTRY = np.dtype("<u8")
 _HALF = np.uint64(32)
-_FIRST_WINDOW = 32
+_WINDOW = 16
 
 
 def entries_of(hashes: np.ndarray, positions: np.ndarray) -> np.ndarray:
@@ -23,9 +24,13 @@ def entries_of(hashes: np.ndarray, positions: np.ndarray) -> np.ndarray:
     return hashes.astype(_ENTRY) << _HALF | (positions + 1).astype(_ENTRY)
 
 
+def _positions(entries: np.ndarray) -> np.ndarray:
+    return (entries & np.uint64(MAX_POSITIONS)).astype(np.int64) - 1
+
+
 def n_homes_for(n_positions: int) -> int:
     """Leave a third of the slots empty at least. It seldom changes as rows arrive."""
-    return min(2 ** (3 * n_positions // 2).bit_length(), 2**32)
+    return min(max(2 ** (3 * n_positions // 2).bit_length(), _WINDOW), 2**32)
 
 
 def _homes(entries: np.ndarray, n_homes: int) -> np.ndarray:
@@ -67,7 +72,7 @@ class Index:
 
     def _run(self, home: int, n_empty: int) -> np.ndarray:
         """Return the slots from a home to the last of so many empty ones."""
-        slots = self._slots(home, _FIRST_WINDOW)
+        slots = self._slots(home, _WINDOW)
         while len(empty := np.flatnonzero(slots == 0)) < n_empty:
             slots = self._slots(home, 4 * len(slots))
         return slots[: empty[n_empty - 1] + 1]
@@ -78,12 +83,17 @@ class Index:
 
     def positions(self, hashes: np.ndarray) -> list[np.ndarray]:
         """List the positions that have each hash."""
-        found = []
         homes = _homes(hashes.astype(_ENTRY) << _HALF, self.n_homes)
-        for hashed, home in zip(hashes, homes.tolist(), strict=True):
-            run = self._run(home, 1)[:-1]
-            own = run[run >> _HALF == hashed]
-            found.append((own & np.uint64(MAX_POSITIONS)).astype(np.int64) - 1)
+        # Nearly every run ends within a short window, and those are read all at once.
+        size, starts = _ENTRY.itemsize, np.minimum(homes, self._n_slots - _WINDOW)
+        whole = self._folder.mapped(self._name, starts * size, _WINDOW * size)
+        windows = sliding_window_view(whole.view(_ENTRY), _WINDOW)[starts]
+        is_short = (windows == 0).any(axis=1) & (starts == homes)
+        is_own = (windows >> _HALF == hashes[:, None]) & (windows != 0)
+        found = np.split(_positions(windows[is_own]), is_own.sum(axis=1).cumsum()[:-1])
+        for place in np.flatnonzero(~is_short):
+            run = self._run(int(homes[place]), 1)[:-1]
+            found[place] = _positions(run[run >> _HALF == hashes[place]])
         return found
 
     def patch(self, edits: Edits, removed: np.ndarray, added: np.ndarray) -> None:
