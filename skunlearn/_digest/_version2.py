@@ -71,6 +71,16 @@ class _Walk:
     def __init__(self, known: Mapping[int, str]) -> None:
         self.known = known
         self.open: set[int] = set()
+        # What has no simpler equivalent. Holding each keeps its id from another.
+        self.simplest: dict[int, Any] = {}
+
+    def equivalent(self, model: Any) -> Any:
+        """Return something simpler that predicts the same, or else the model."""
+        if id(model) in self.simplest:
+            return model
+        if (other := chosen(model)) is model and (other := stand_in(model)) is model:
+            self.simplest[id(model)] = model
+        return other
 
     def digest(self, model: Any) -> str:
         if (key := id(model)) in self.known:
@@ -85,7 +95,7 @@ class _Walk:
     def digest_anew(self, model: Any) -> str:
         if _is_stock(model):  # the commonest, and read by its weights alone
             return _sha256(self.encode(_stock_state(model)))
-        if (other := _equivalent(model)) is not model:
+        if (other := self.equivalent(model)) is not model:
             return self.digest(other)
         if _is_chain(model):
             # From the right, so that a nested last pipeline is as if it were opened.
@@ -102,7 +112,7 @@ class _Walk:
 
     def chain(self, step: Any) -> list[Any]:
         """List the parts that a row passes through, with nested pipelines opened."""
-        if id(step) not in self.known and (other := _equivalent(step)) is not step:
+        if id(step) not in self.known and (other := self.equivalent(step)) is not step:
             return self.chain(other)
         if _is_chain(step):
             model, categories = opened(step)
@@ -133,7 +143,7 @@ class _Walk:
         if isinstance(value, set | frozenset):
             return b"(" + b",".join(sorted(map(self.encode, value))) + b")"
         if is_estimator(value) and id(value) not in self.known:
-            value = _equivalent(value)
+            value = self.equivalent(value)
             if type(value) is str:  # a sampler
                 return self.encode(value)
         return self.digest(value).encode()
@@ -160,13 +170,6 @@ def _is_chain(model: Any) -> bool:
     return isinstance(model, Pipeline) and (
         is_plain_chain(model) or library_of(model) == "imblearn"
     )
-
-
-def _equivalent(model: Any) -> Any:
-    """Return something simpler that predicts the same, or else the model."""
-    if (best := chosen(model)) is not model:
-        return best
-    return stand_in(model)
 
 
 def _state(value: Any) -> Any:

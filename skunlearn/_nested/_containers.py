@@ -82,7 +82,10 @@ def named_chain(pipeline: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
 
 def links(pipeline: Any) -> list[Any]:
     """List the steps of :func:`named_chain`, without their names."""
-    return [step for _, step in named_chain(pipeline)]
+    found = []
+    for _, step in pipeline.steps:
+        found += links(step) if is_plain_chain(step) else [step]
+    return found
 
 
 def with_links(pipeline: Any, steps: Iterator[Any]) -> Any:

@@ -270,8 +270,9 @@ class LogisticUnlearner(
         super()._set_weights(loss_for(len(self.classes_)).to_classes(weights))
 
     def _stock(self) -> LogisticRegression:
-        stock = LogisticRegression(C=self.C, fit_intercept=self.fit_intercept)
-        return stock.set_params(class_weight=self.class_weight)
+        return LogisticRegression(
+            C=self.C, fit_intercept=self.fit_intercept, class_weight=self.class_weight
+        )
 
     def _migrate(self, rows: RowStore, saved_format: int) -> None:
         labels = self.__dict__.pop("_labels")

@@ -23,6 +23,7 @@ from .coordinates import RAW, Coordinates
 
 MAX_DENSE_PARAMETERS = 2000
 
+_ONE = np.ones((1, 1))
 _DENSE_ROWS = 1024
 _BLAS_WINS_ABOVE_DENSITY = 0.05
 
@@ -44,7 +45,8 @@ class Block:
     @cached_property
     def _only_row(self) -> np.ndarray:
         """Most requests are for one row, which is quickest as one plain array."""
-        return next(self.dense_parts())[1]
+        row = self.X if isinstance(self.X, np.ndarray) else self.X.toarray()
+        return np.concatenate([_ONE, row], axis=1) if self.intercept else row
 
     def select(self, rows: Any) -> Block:
         parts = (self.X, self.y, self.weight, self.positions)
