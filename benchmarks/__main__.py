@@ -37,7 +37,8 @@ python -m benchmarks --data FOLDER --page doc/performance.md
 
 `benchmarks/README.md` lists the files that `FOLDER` must hold. Each time is taken on
 one thread, in the same run as its peer's, so ratios carry over to other machines
-better than times do. A figure in **bold** misses its target.
+better than times do. `--only` measures some sections again, and each names its machine.
+A figure in **bold** misses its target.
 """
 
 
@@ -85,31 +86,39 @@ def machine():
     )
 
 
-def section(topic, data):
+def section(module, data):
     """Run one benchmark, and yield its part of the page line by line."""
-    module = importlib.import_module(f"{__package__}.bench_{topic}")
     title, _, method = inspect.getdoc(module).partition("\n")
-    yield f"\n## {title.rstrip('.')}\n{method}\n"
+    yield f"## {title.rstrip('.')}\n{method}\n\n{machine()}\n"
     yield "| case | measure | result | target | detail |\n|---|---|--:|--:|---|"
     with threadpool_limits(1):
         yield from map(table_row, module.run(data))
+
+
+def write_section(page, text):
+    """Put a section on the page, in place of the one that has its heading."""
+    old = page.read_text(encoding="utf-8") if page.exists() else ""
+    sections = [*re.split(r"(?m)^(?=## )", old)[1:], text]
+    by_heading = {part.partition("\n")[0]: part.strip() for part in sections}
+    parts = [PREAMBLE.strip(), *by_heading.values()]
+    page.write_text("\n\n".join(parts) + "\n", encoding="utf-8")
 
 
 def main():
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("--data", required=True, type=Path, help="the data folder")
     parser.add_argument("--only", nargs="+", choices=TOPICS, default=TOPICS)
-    parser.add_argument("--page", type=Path, help="a Markdown file to write")
+    parser.add_argument("--page", type=Path, help="a Markdown file to update")
     options = parser.parse_args()
     if not options.data.is_dir():
         parser.error(f"{options.data} is not a folder")
-    lines = [PREAMBLE, machine()]
     for topic in options.only:
-        for line in section(topic, Datasets(options.data)):
+        module, lines = importlib.import_module(f"{__package__}.bench_{topic}"), []
+        for line in section(module, Datasets(options.data)):
             print(line, flush=True)
             lines.append(line)
-    if options.page:
-        options.page.write_text("\n".join(lines) + "\n", encoding="utf-8")
+        if options.page:
+            write_section(options.page, "\n".join(lines))
 
 
 if __name__ == "__main__":
