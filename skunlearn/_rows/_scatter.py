@@ -39,14 +39,25 @@ class Scatter(NamedTuple):
     @classmethod
     def of(cls, columns: list[np.ndarray], weights: np.ndarray | None) -> Scatter:
         """Sum some rows, whose columns come in one or more tables."""
-        rows = np.concatenate([np.ones((len(columns[0]), 1)), *columns], axis=1)
         if weights is not None:
-            rows, weights = rows[weights > 0], weights[weights > 0]
-        values, origin = rows[:, 1:], np.zeros(rows.shape[1] - 1)
-        if len(rows):
-            origin = far_offsets(values[:: max(len(rows) // _SAMPLE_SIZE, 1)])
+            columns, weights = [it[weights > 0] for it in columns], weights[weights > 0]
+        if not (n_rows := len(columns[0])):
+            return cls._about(np.zeros(np.hstack(columns).shape[1]), columns, weights)
+        some = slice(None, None, max(n_rows // _SAMPLE_SIZE, 1))
+        origin = far_offsets(np.hstack([table[some] for table in columns]))
+        sums = cls._about(origin, columns, weights)
+        # If the sample has misled us, moving these sums would cancel their digits.
+        total, squares = sums.matrix[0, 0], sums.matrix.diagonal()[1:]
+        mean = sums.matrix[0, 1:] / total
+        if (is_far := (1 + _FAR**2) * total * mean**2 > _FAR**2 * squares).any():
+            return cls._about(origin + mean * is_far, columns, weights)
+        return sums
+
+    @classmethod
+    def _about(cls, origin: np.ndarray, columns: list[Any], weights: Any) -> Scatter:
+        rows = np.hstack([np.ones((len(columns[0]), 1)), *columns])
         if origin.any():
-            values -= origin
+            rows[:, 1:] -= origin
         extent = np.maximum(rows.max(axis=0, initial=0), -rows.min(axis=0, initial=0))
         if weights is not None:
             rows *= np.sqrt(weights)[:, None]

@@ -79,6 +79,11 @@ def make_step(estimator: BaseUnlearner) -> None:
     estimator._is_step = True
 
 
+def undate(estimator: BaseUnlearner) -> None:
+    """Take the time out of the certificate of a model that has only been fitted."""
+    estimator._history = estimator._history.amended(created="1970-01-01T00:00:00+00:00")
+
+
 def noise_stream(estimator: BaseUnlearner) -> tuple[str, int] | None:
     """Return what two fitted estimators have in common if they share their noise."""
     return (

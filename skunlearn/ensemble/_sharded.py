@@ -10,6 +10,7 @@ import numpy as np
 from scipy.sparse import issparse
 from sklearn.base import clone, is_classifier, is_regressor
 from sklearn.dummy import DummyClassifier
+from sklearn.frozen import FrozenEstimator
 from sklearn.metrics import accuracy_score, r2_score
 from sklearn.utils import assert_all_finite, get_tags
 from sklearn.utils.metaestimators import available_if
@@ -19,7 +20,14 @@ from sklearn.utils.validation import check_is_fitted, column_or_1d
 
 from .._compat import Interval
 from .._digest import attributes, model_digest
-from .._nested import Categories, recoded
+from .._nested import (
+    Categories,
+    contents,
+    is_certified,
+    is_unlearner,
+    recoded,
+    settings,
+)
 from .._refit import (
     FitCall,
     categories_for,
@@ -29,6 +37,7 @@ from .._rows import RowStore, narrow
 from .._state import on_one_state
 from ..base import Change, Outcome
 from ..base._protocol import Layout, Tags
+from ..base._transaction import undate
 from ._base import BaseRefitter
 
 _SHARD = "shard of each row"  # not a name that a fit parameter can have
@@ -366,7 +375,15 @@ def _fit_shard(
             f"{error}\nThat was on a shard of {len(y)} sample(s). If the estimator "
             "needs more, lower n_shards or raise min_shard_size."
         ) from error
+    # The time of a refit would show which shard, and so part of which id, had left.
+    if any(is_unlearner(setting.value) for setting in settings(estimator)):
+        for part in filter(is_certified, contents(model, enter=_is_not_frozen)):
+            undate(part)
     return model
+
+
+def _is_not_frozen(part: Any) -> bool:
+    return not isinstance(part, FrozenEstimator)
 
 
 def _vote(

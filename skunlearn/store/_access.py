@@ -74,7 +74,7 @@ def save(
     with (
         Lock(os.path.join(path, _WRITER), timeout),
         lock_of(model),
-        _readers(path),
+        _readers(path, timeout),
     ):
         if Folder.is_at(path) and not overwrite:
             check_descends(model, read_model(Folder.at(path)), path)
@@ -152,7 +152,7 @@ def open(
     """
     _check_timeout(timeout)
     with Lock(os.path.join(path := _existing(path), _WRITER), timeout) as lock:
-        with _readers(path):
+        with _readers(path, timeout):
             keeper = _Keeper(Folder.at(path), lock)
             model = read_model(keeper.folder)
         KEEPERS[model] = keeper
@@ -219,8 +219,8 @@ class _Keeper:
             self._lock = lock
 
 
-def _readers(path: str) -> Lock:
-    return Lock(os.path.join(path, _READERS))
+def _readers(path: str, timeout: float | None = None) -> Lock:
+    return Lock(os.path.join(path, _READERS), timeout)
 
 
 def _absolute(path: Any) -> str:

@@ -22,18 +22,23 @@ class _Earlier:
         self.folder, self.name, self._ends = folder, name, ends
         self.n_stored = max(ends, default=-1) + 1
         self.arriving: list[Certificate] = []
+        self._stored: list[Certificate] | None = None
 
     def __getitem__(self, place: Any) -> Any:
         if not isinstance(place, slice) and place in self._ends:
             return self._ends[place]
-        lines = self.folder.read(self.name).splitlines()
-        return ([from_record(json.loads(it)) for it in lines] + self.arriving)[place]
+        if self._stored is None:
+            lines = self.folder.read(self.name).splitlines()
+            self._stored = [from_record(json.loads(line)) for line in lines]
+        return (self._stored + self.arriving)[place]
 
     def __setitem__(self, tail: slice, certificates: list[Certificate]) -> None:
         self.arriving = certificates
         self._ends[tail.start] = certificates[0]
 
     def settle(self, n_stored: int) -> None:
+        if self._stored is not None:
+            self._stored += self.arriving[: n_stored - self.n_stored]
         self.n_stored, self.arriving = n_stored, []
 
 
@@ -102,7 +107,8 @@ def write_parts(items: Any, edits: Edits, name: str) -> list[Any]:
         if is_here and place not in items.replaced:
             edits.keep(f"{name}-{place}")
         else:
-            edits.put(f"{name}-{place}", dumps(items[place]))
+            # Loading can change an object's bytes, which would mark out a new part.
+            edits.put(f"{name}-{place}", dumps(loads(dumps(items[place]))))
     if is_here:
         edits.afterwards.append(items.replaced.clear)
     return [name, len(items)]

@@ -10,6 +10,7 @@ from __future__ import annotations
 from importlib import import_module
 from typing import Any
 
+from .._digest import DIGEST_VERSION
 from .._folder import Decoder, Edits, Encoder, Folder
 from .._nested import is_plain_chain, is_unlearner, library_of, links
 from .._rows import restore
@@ -114,5 +115,7 @@ class _ModelDecoder(Decoder):
         else:
             rows = FolderRows.open(record["rows"], folder)
             record["rows"] = rows.in_memory() if self._in_memory else rows
-        _saving.fill(model, data, data["cache"])
+        # It may hold digests of parts, which no other version could use.
+        is_current = history.latest.digest_version == DIGEST_VERSION
+        _saving.fill(model, data, data["cache"] if is_current else None)
         return model

@@ -67,8 +67,10 @@ class FolderRows(MemoryRows):
     def scatter(self) -> Scatter | None:
         if self._lender is not None:
             return self._lender.scatter()
-        sums = self._tree and self._tree.root(self)
-        return sums if sums and np.isfinite(sums.matrix).all() else None
+        if self._tree is None or not self._tree.is_in(self._tree.folder):
+            return None
+        sums = self._tree.root(self)
+        return sums if np.isfinite(sums.matrix).all() else None
 
     def borrowing(self, lender: Any) -> RowStore | None:
         if lender.scatter() is None or lender._columns["X"].types() != np.float64:
@@ -149,7 +151,7 @@ def _write_sums(rows: Any, edits: Edits, name: str, columns: list[str]) -> Any:
     if not columns or not has_slots(rows._columns.get("X")):
         return None
     tree: Any = getattr(rows, "_tree", None)
-    is_new = not (tree and tree.folder is edits.folder and tree.columns == columns)
+    is_new = not (tree and tree.is_in(edits.folder) and tree.columns == columns)
     if is_new:
         first = rows.positions()[:1]
         width = sum(np.size(rows.take(column, first)) for column in columns)

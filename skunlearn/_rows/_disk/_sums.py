@@ -51,6 +51,10 @@ class SumTree:
         # For each level, the nodes that are newer than its file.
         self._new: list[dict[int, np.ndarray]] | None = None
 
+    def is_in(self, folder: Folder) -> bool:
+        """Tell whether it has its files there. A model may cease to keep them."""
+        return self.folder is folder and f"{self.name}-0" in folder.files
+
     def outdated(self, positions: np.ndarray) -> SumTree:
         """Return the tree of rows that have changed at some positions."""
         tree = SumTree(self.folder, self.name, self.columns, self.width)
