@@ -8,9 +8,10 @@ from typing import Any
 
 import numpy as np
 from sklearn.base import clone, is_classifier, is_regressor
+from sklearn.frozen import FrozenEstimator
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from .._nested import is_certified, is_estimator
+from .._nested import is_certified, is_estimator, settings
 from .._refit import check_can_clone
 from .._rows import first_few
 from ..base import Guarantee, Outcome
@@ -98,6 +99,11 @@ def _check_trained(trained: Any) -> None:
         msg="This %(name)s is not fitted. Fit it inside a RetrainUnlearner instead.",
     )
     check_can_clone(trained)
+    if any(isinstance(it.value, FrozenEstimator) for it in settings(trained)):
+        warn_caller(
+            "A FrozenEstimator is never refitted, so it will forget nobody. If it was "
+            "trained on people who may ask to be erased, adopt a model without it."
+        )
 
 
 def _check_rows_suit(trained: Any, X: Any, y: Any) -> None:

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from oracles import reloaded
 from sklearn.base import clone
+from sklearn.calibration import CalibratedClassifierCV
 from sklearn.cluster import KMeans
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.exceptions import NotFittedError
@@ -119,7 +120,10 @@ def test_it_exports_though_the_table_has_a_newer_category():
 def test_what_no_refit_renews_is_warned_of():
     with pytest.warns(UserWarning, match="holds retained training rows"):
         adopted(KNeighborsClassifier())[1].export()
-    model = adopt(FrozenEstimator(Ridge().fit(X, y)), X, y, sample_ids=IDS)
+    frozen = FrozenEstimator(LogisticRegression().fit(X, y))
+    for trained in (CalibratedClassifierCV(frozen).fit(X, y), frozen):
+        with pytest.warns(UserWarning, match="will forget nobody"):
+            model = adopt(trained, X, y, sample_ids=IDS)
     with pytest.warns(PartialUnlearningWarning, match="frozen"):
         model.unlearn(ids="c-99", errors="ignore")
 
