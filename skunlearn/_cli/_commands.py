@@ -11,7 +11,6 @@ from pathlib import Path
 from .. import store
 from .._nested import is_certified
 from ..certificate import Certificate
-from ..exceptions import PartialUnlearningWarning
 from ..store._access import viewed
 from ._console import (
     DONE,
@@ -23,7 +22,7 @@ from ._console import (
     sentence,
     working_on,
 )
-from ._erasing import ATTENTION, OUTCOMES, Verdict, plan_for, without_guarantee
+from ._erasing import ATTENTION, OUTCOMES, Verdict, plan_for, with_shortfall
 from ._ids import damage
 from ._outputs import check_output, replace_file
 from ._receipts import Receipts
@@ -69,7 +68,7 @@ def _erase_from(
     """Handle one model, whatever goes wrong. Return False if it needs a person."""
     name, certificate, is_due, problem = str(folder), None, False, ""
     verdicts = [Verdict(ATTENTION, _UNREADABLE)] * len(lines)
-    with working_on(name, "erasing, or waiting for another job") as caught:
+    with working_on(name, "erasing, or waiting for another job"):
         try:
             with (viewed if dry_run else store.open)(folder) as model:
                 plan = plan_for(model, lines)
@@ -81,14 +80,9 @@ def _erase_from(
                     )
                     verdicts = plan.done(model.certificate_.created)
                 certificate = model.certificate_
+                verdicts, problem = with_shortfall(model, verdicts, is_due)
         except Exception as error:
             problem = sentence(error)
-    # A dry run counts no rows as removed, and nor does an adopted model yet.
-    if certificate and certificate.kind == "none" and certificate.n_removed_total != 0:
-        verdicts = without_guarantee(verdicts)
-        problem = "Rows have left it, but its certificate promises nothing."
-    if any(issubclass(it.category, PartialUnlearningWarning) for it in caught):
-        problem = problem or "A part of it still depends on the erased rows."
     if log is not None:
         try:
             log.add(name, lines, verdicts, certificate)

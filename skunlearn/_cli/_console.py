@@ -24,7 +24,7 @@ def printable(text: str) -> str:
 
 
 def say(text: str = "", file: TextIO | None = None) -> None:
-    with suppress(BrokenPipeError):  # the work goes on after `| head`
+    with suppress(OSError):  # the work goes on after `| head`, or with a full log
         print(printable(text), file=file, flush=True)
 
 
@@ -39,6 +39,11 @@ def sentence(error: BaseException) -> str:
         text = error.strerror + (f": {error.filename}" if error.filename else "")
     elif isinstance(error, ImportError):
         text += ". The model needs it: install it, or put its folder in PYTHONPATH"
+    elif isinstance(error, AttributeError) and "__main__" in text:
+        text = (
+            f"{text.partition(' on <')[0]}, which the script that saved the model "
+            "defined. Move it to a module that the command can import, and fit again"
+        )
     elif not isinstance(error, ValueError | OSError):
         text = f"{type(error).__name__}: {text}"
     return text if text.endswith(".") else text + "."
@@ -58,7 +63,7 @@ def line_numbers(numbers: Iterable[int]) -> str:
 
 
 @contextmanager
-def working_on(name: str, doing: str) -> Iterator[list[warnings.WarningMessage]]:
+def working_on(name: str, doing: str) -> Iterator[None]:
     """Show that long work goes on, and turn its warnings into sentences."""
     start, ended = time.monotonic(), threading.Event()
 
@@ -73,7 +78,7 @@ def working_on(name: str, doing: str) -> Iterator[list[warnings.WarningMessage]]
         warnings.simplefilter("always", UserWarning)
         thread.start()
         try:
-            yield caught
+            yield
         finally:
             ended.set()
             thread.join()

@@ -141,7 +141,10 @@ def _plan_by_id(model: Any, lines: list[Line], kind: type) -> Plan:
     found = [place for place in usable if ids[place] in held]
     # An adopted model is refitted for whoever asks, whether or not it has their rows.
     waiting = usable if tags.is_adopted else found
-    pairs = dict.fromkeys((lines[n].ticket, ids[n]) for n in found or waiting)
+    # The person behind a near miss is still in it, so that ticket is not acted on.
+    unsure = {lines[n].ticket for n, it in enumerate(verdicts) if it.outcome != ABSENT}
+    acted_on = found or [n for n in waiting if lines[n].ticket not in unsure]
+    pairs = dict.fromkeys((lines[n].ticket, ids[n]) for n in acted_on)
     plan = Plan(
         verdicts,
         lookup.held or [ids[place] for place in waiting],
@@ -163,8 +166,8 @@ def _verdicts(
         [] if line.fault or id_ in held else ids_within(line.id, kind)
         for line, id_ in zip(lines, ids, strict=True)
     ]
-    held_parts = set(look_up(model, [it for parts in within for it in parts]).held)
-    held_parts -= asked
+    of_parts = look_up(model, [it for parts in within for it in parts])
+    resembled = of_parts.near_misses | {it: [it] for it in of_parts.held}
     earlier = _earlier(erasures_by_ticket(releases), lines, ids, held)
     absent = Verdict(ABSENT, _WAS_ADOPTED * (releases[0].action == "adopted"))
 
@@ -175,7 +178,9 @@ def _verdicts(
             return Verdict(ATTENTION, _NEAR_MISS, "", first_few(near), id_ in held)
         if id_ in held:
             return Verdict(ERASED, is_held=True)
-        if near := [part for part in parts if part in held_parts]:
+        if near := [
+            it for part in parts for it in resembled.get(part, ()) if it not in asked
+        ]:
             return Verdict(ATTENTION, _WITHIN, resembles=first_few(near))
         if id_ is not None:
             return earlier.get(line.ticket, absent)
@@ -210,9 +215,23 @@ def _earlier(
     return verdicts
 
 
-def without_guarantee(verdicts: list[Verdict]) -> list[Verdict]:
-    """Call nobody erased from a model whose certificate promises nothing."""
-    return [
-        Verdict(ATTENTION, _NO_GUARANTEE) if it.outcome in (ERASED, EARLIER) else it
-        for it in verdicts
-    ]
+def with_shortfall(
+    model: Any, verdicts: list[Verdict], is_due: bool
+) -> tuple[list[Verdict], str]:
+    """Say what a model's certificate does not promise of the people who asked.
+
+    Every run says it, since the one that made the release may have crashed.
+    """
+    certificate, actions = model.certificate_, {it.action for it in releases_of(model)}
+    was_asked = is_due or actions & {"erased", "refitted", "recorded"}
+    if not was_asked or tags_of(model).is_adopted:
+        return verdicts, ""
+    if certificate.kind == "none":
+        gone = (ERASED, WOULD_BE_ERASED, EARLIER)
+        doubt = Verdict(ATTENTION, _NO_GUARANTEE)
+        verdicts = [doubt if it.outcome in gone else it for it in verdicts]
+        return verdicts, "Its certificate promises nothing of erased rows."
+    # A private model that keeps its rows names them too, but they were not erased.
+    if any(not gap.startswith("The retained rows") for gap in certificate.not_covered):
+        return verdicts, "A part of it still depends on the erased rows."
+    return verdicts, ""

@@ -14,8 +14,10 @@ def for_owner(name: str, flags: int) -> int:
 
 
 def check_output(path: Path, folders: list[Path]) -> None:
-    if path.is_dir():
-        raise ValueError(f"{path} is a folder. Name a file to write.")
+    if path.exists() and not path.is_file():
+        raise ValueError(
+            f"{path} is a folder, a pipe or a device. Name a file to write."
+        )
     if not path.parent.is_dir():
         raise ValueError(f"There is no folder {path.parent} to write {path.name} in.")
     for folder in folders:
@@ -25,6 +27,7 @@ def check_output(path: Path, folders: list[Path]) -> None:
 
 def replace_file(path: Path, content: bytes) -> None:
     """Write a file so that a reader, or a crash, finds the old one or the new."""
+    path = path.resolve()  # or a link's target would keep the erased people
     # One fixed name, so that a retry overwrites whatever a crash left there.
     draft = path.with_name(path.name + ".draft")
     try:

@@ -32,8 +32,13 @@ _COLUMNS = (
     "delta",
     "note",
 )
-# What a spreadsheet would run as a formula, or change as it does 007 and 1-2.
-_NOT_KEPT_AS_TEXT = re.compile(r"[\s=+\-@'＝＋－＠]|(?![1-9][0-9]{0,10}$)[.,]?\d")
+# What a spreadsheet would run as a formula, or change as it does 007, 1-2 and DEC-12.
+_NOT_KEPT_AS_TEXT = re.compile(
+    r"(?i)[\s=+\-@'＝＋－＠]|(?![1-9][0-9]{0,10}$)[.,]?\d"
+    r"|(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*[-/ ]?\d+$"
+)
+# In much of Europe, a spreadsheet begins a new cell at each semicolon.
+_BEFORE_A_FORMULA = re.compile(r"""(?<=;)(?=[\s"]*[=+\-@])""")
 _LONGEST_ROW = 1_000_000
 
 
@@ -86,7 +91,7 @@ class Receipts:
 
 
 def _as_text(text: str) -> str:
-    text = printable(text)
+    text = _BEFORE_A_FORMULA.sub("'", printable(text))
     return "'" + text if _NOT_KEPT_AS_TEXT.match(text) else text
 
 

@@ -85,7 +85,7 @@ def _tag(opening: str, *content: str) -> _Markup:
         for part in content
     )
     name = opening.split()[0]
-    ending = "" if name in ("b", "bdi", "td", "th", "time") else "\n"
+    ending = "" if name in ("b", "td", "th", "time") else "\n"
     return _Markup(f"<{opening}>{inner}</{name}>{ending}")
 
 
@@ -276,7 +276,7 @@ def _event(release: Release, is_retrained: bool) -> str:
         "refitted": "None of the people named had a record here.",
         "recorded": "Request noted. The model keeps no records, and did not change.",
     }[release.action]
-    retrained = " Trained again, on its present records and nobody else's."
+    retrained = " Trained again, on its present records."
     return text + retrained * is_retrained
 
 

@@ -63,9 +63,9 @@ def read_requests(
 ) -> list[Line]:
     """Return the lines below the header that are not empty."""
     names = [id_column] if ticket_column is None else [id_column, ticket_column]
-    if not all(map(_key, names)):
+    if not all(wanted := list(map(_key, names))):
         raise ValueError("The name of a column cannot be blank.")
-    if len(set(map(_key, names))) < len(names):
+    if len(set(wanted)) < len(names):
         raise ValueError(
             "The ticket column must not be the id column, since tickets stay in a "
             "model's history."
@@ -76,12 +76,31 @@ def read_requests(
     for name in names:
         if keys.count(_key(name)) > 1:
             raise ValueError(f"{path} has more than one column named {name!r}.")
-    places = [keys.index(_key(name)) for name in names]
-    return [
-        _line(number, cells, places, len(keys))
-        for number, cells in _rows(path, text, header)
-        if any(cells) and cells != header.cells  # as where two files were joined
-    ]
+    places = list(map(keys.index, wanted))
+    lines = []
+    for number, cells in _rows(path, text, header):
+        # A header comes again where two files were joined.
+        if (found := _places_if_header(cells, wanted, header)) is None:
+            if any(cells):
+                lines.append(_line(number, cells, places, len(keys)))
+        elif found != places:
+            raise ValueError(
+                f"Lines {header.end} and {number} of {path} both look like the header, "
+                "but have the columns in different places. Keep one header, with every "
+                "request's cells in its order."
+            )
+    return lines
+
+
+def _places_if_header(
+    cells: list[str], wanted: list[str], first: _Header
+) -> list[int] | None:
+    """Return where a row has the wanted names, if it is a header and no request."""
+    # "c-7,Customer" is a request, whose second column is the kind of person.
+    if any(re.search(r"[\d@]", cell) for cell in cells if cell not in first.cells):
+        return None
+    keys = list(map(_key, cells))
+    return list(map(keys.index, wanted)) if set(wanted) <= set(keys) else None
 
 
 def _key(name: str) -> str:

@@ -18,8 +18,9 @@ from cli_job import (
     receipts,
     y,
 )
+from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LogisticRegression, Ridge
-from sklearn.preprocessing import StandardScaler
+from sklearn.preprocessing import FunctionTransformer, StandardScaler
 
 import skunlearn
 from skunlearn import (
@@ -142,7 +143,14 @@ def test_a_column_without_any_integer_is_not_passed_over(job):
     assert job.erase(["T-a,ann@example.org"]).outcomes == [ATTENTION]
 
 
-@pytest.mark.parametrize("cell", ["7", "007.0", "ANN", '"ann, bob"', "an\ufffd", "nan"])
+@pytest.mark.parametrize(
+    "cell",
+    [
+        *("7", "007.0", "ANN", '"ann, bob"', "an\ufffd", "nan"),
+        *('"ANN, BOB"', "ann&bob", "ann+bob", "Ann Lee <ann>", "id:007", "ann."),
+        *("02-Jan", "Mar-01", "1/2/2026", "01.02.2026"),
+    ],
+)
 def test_a_near_miss_of_a_text_id_erases_nobody(job, cell):
     job.save(ids=["007", "ann", "3e10", *IDS[3:]])
     run = job.erase([f"T-a,{cell}", "T-b,3e10"])
@@ -200,15 +208,27 @@ def test_a_private_model_records_each_ticket_once(job):
 
 def test_a_part_that_does_not_forget_needs_a_person(job):
     job.save(model=make_pipeline(StandardScaler(), private()), target=LABELS)
-    run = job.erase(["T-a,c-1"])
-    assert run.code == 1 and "standardscaler" in run.err
-    assert "Not covered: The step 'standardscaler'" in run.receipts[0]["note"]
+    for more in (["--dry-run"], [], []):
+        run = job.erase(["T-a,c-1"], *more)
+        assert run.code == 1 and "still depends" in run.err
+        assert "Not covered: The step 'standardscaler'" in run.receipts[0]["note"]
+
+
+def test_the_rows_that_a_private_model_retains_need_nobody(job):
+    job.save(model=private(keep_data=True), target=LABELS)
+    assert [job.erase(["T-a,c-1"]).code for _ in range(2)] == [0, 0]
+
+
+def test_a_model_that_forgot_nothing_needs_a_person_on_every_run(job):
+    job.save(model=RetrainUnlearner(FrozenEstimator(Ridge().fit(X, y))))
+    assert job.erase(["T-b,c-99"]).code == 0
+    assert [job.erase(["T-a,c-1"]).code for _ in range(2)] == [1, 1]
 
 
 def test_nobody_is_called_erased_without_a_guarantee(job):
     job.save(model=RewindToDeleteClassifier(certify=None, max_steps=20), target=LABELS)
-    for _ in range(2):
-        run = job.erase(["T-a,c-1"])
+    for more in (["--dry-run"], [], []):
+        run = job.erase(["T-a,c-1"], *more)
         assert (run.code, run.outcomes) == (1, [ATTENTION])
 
 
@@ -239,7 +259,8 @@ def test_any_erase_refits_an_adopted_model(job, id_, outcome):
 
 def test_the_refit_of_an_adopted_model_does_not_erase_a_near_miss(job):
     store.save(adopt(Ridge().fit(X, y), X, y, sample_ids=IDS), "m")
-    (row,) = job.erase(["T-a,C-1"]).receipts
+    row, *_ = job.erase(["T-a,C-1", "T-a,c-98", "T-b,c-99"]).receipts
+    assert tickets() == ["T-b"]  # or the report would say that no record was held
     assert (row["outcome"], row["erased_at"]) == (ATTENTION, "")
     assert "was erased" not in row["note"]
     assert_is_ridge_without([])
@@ -295,10 +316,10 @@ def test_receipts_that_cannot_be_kept_stop_the_job_before_it_starts(job, path):
 
 def test_tickets_stay_text_in_the_receipts_which_hold_no_id_or_digest(job):
     job.save()
-    odd = ["=1+1", "+1", "-1", "@SUM(A1)", "007", "1-2", "1" * 16, "'a"]
-    given = [*odd, "4711", "Zoë", '"a\n=b"']
+    odd = ["=1+1", "+1", "-1", "@SUM(A1)", "007", "1-2", "1" * 16, "'a", "DEC-12"]
+    given = [*odd, "4711", "Zoë", "a;=1;", '"a\n=b"']
     run = job.erase([f"{ticket},c-{20 + n}" for n, ticket in enumerate(given)])
-    expected = [*(f"'{ticket}" for ticket in odd), "4711", "Zoë", "a\\n=b"]
+    expected = [*(f"'{ticket}" for ticket in odd), "4711", "Zoë", "a;'=1;", "a\\n=b"]
     assert [row["ticket"] for row in run.receipts] == expected
     text = Path("receipts.csv").read_text("utf-8")
     assert "c-2" not in text and store.load("m").certificate_.model_digest not in text
@@ -309,6 +330,27 @@ def test_a_ticket_that_contains_the_id_is_warned_of(job):
     job.save()
     run = job.erase(["T-a,c-1", "erase c-2,c-2"])
     assert run.code == 0 and "contains the id on line 3." in run.err
+
+
+def test_a_log_that_cannot_be_written_stops_no_erasure(job, monkeypatch):
+    def full(*arguments, **options):
+        raise OSError(28, "No space left")
+
+    job.save()
+    monkeypatch.setattr(_console, "print", full, raising=False)
+    assert job.erase(["T-a,c-1"]).outcomes == [ERASED]
+
+
+def test_a_function_of_the_training_script_is_explained(job, monkeypatch):
+    def clean(X):
+        return X
+
+    clean.__module__, clean.__qualname__ = "__main__", "clean"
+    with monkeypatch.context() as patch:
+        patch.setattr(sys.modules["__main__"], "clean", clean, raising=False)
+        job.save(model=make_pipeline(FunctionTransformer(clean), CoreSwapRidge()))
+    run = job.erase(["T-a,c-1"])
+    assert run.code == 1 and "'clean'" in run.err and "Move it to a module" in run.err
 
 
 def test_long_work_shows_progress(job, monkeypatch):

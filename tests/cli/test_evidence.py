@@ -1,6 +1,7 @@
 """status, export, verify and report."""
 
 import dataclasses
+import os
 import pickle
 import re
 from html.parser import HTMLParser
@@ -79,6 +80,18 @@ def test_refusals(job, arguments, code, words):
     before, run = files("."), job.run(*arguments.split())
     assert run.code == code and words in run.err
     assert files(".") == before
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs links and named pipes")
+def test_an_export_follows_a_link_and_replaces_no_pipe(job):
+    job.save()
+    job.run("export", "m", "served.pkl")
+    Path("current.pkl").symlink_to("served.pkl")
+    job.erase(["T-a,c-1"])
+    job.run("export", "m", "current.pkl")
+    assert job.run("verify", "m", "served.pkl").code == 0
+    os.mkfifo("pipe")
+    assert job.run("report", "m", "-o", "pipe").code == 2 and Path("pipe").is_fifo()
 
 
 class Page(HTMLParser):

@@ -37,6 +37,7 @@ def read(tmp_path):
         CLEAN.replace("asked twice", "customer id"),
         CLEAN.replace("T-1,007", '"T-1", "007"'),
         CLEAN.replace("T-2", "\ufeffticket,customer id,note\nT-2"),
+        CLEAN.replace("T-2", "Ticket,Customer ID,Remark\nT-2"),
         CLEAN.replace("Zoë,", "Zoë"),
     ],
 )
@@ -92,6 +93,9 @@ def test_a_faulty_line_gives_no_id(read, text, fault):
         ),
         ("ticket,customer_id,Customer ID\n", {}, "more than one column"),
         (CLEAN.replace("asked", '"asked'), {}, "Line 2 .* stray quotation"),
+        (CLEAN + "customer id,ticket\n3,4\n", {}, "Lines 1 and 4 .* both look"),
+        (CLEAN + "customer id,ticket\n3,4\n", {"ticket": None}, "Lines 1 and 4"),
+        ("Sorted by,Customer ID\ncustomer id,n\n3,4", {"ticket": None}, "1 and 2"),
         (CLEAN, {"ticket": "Customer Id"}, "must not be the id column"),
         (CLEAN, {"column": " "}, "blank"),
         (CLEAN, {"encoding": "klingon"}, "no text encoding"),
