@@ -21,6 +21,9 @@ _ADDED_IN: dict[int, dict[str, Any]] = {2: {"digest_version": 1, "n_added": 0}}
 MAX_TICKETS_LENGTH = 30_000_000
 _MAX_JSON_LENGTH = MAX_TICKETS_LENGTH + 2_000_000
 
+#: The one entry of ``not_covered`` that is not about deleted rows.
+STORED_ROWS = "The retained rows that the estimator stores. Release export()."
+
 RequestId = str | int | tuple[str | int, ...] | None
 
 

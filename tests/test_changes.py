@@ -325,3 +325,8 @@ def test_a_correction_asks_for_weights_by_their_bare_name():
     model.fit(X, Y, sample_ids=range(len(Y)), sample_weight=np.ones(len(Y)))
     with pytest.raises(ValueError, match=r"had a sample_weight \(for the step"):
         model.correct(X[:1], Y[:1], sample_ids=[0])
+
+
+def test_tickets_may_be_a_column():
+    model = sk.CoreSwapMean().fit(X).unlearn([1, 2], request_id=np.array(["T1", "T2"]))
+    assert model.certificate_.request_id == ("T1", "T2")

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from .._rows import Lookup, first_few
 from ..base._transaction import id_type, look_up, tags_of
+from ..certificate import STORED_ROWS
 from ._console import counted
 from ._ids import converted, ids_within
 from ._releases import Erasures, erasures_by_ticket, releases_of
@@ -232,6 +233,6 @@ def with_shortfall(
         verdicts = [doubt if it.outcome in gone else it for it in verdicts]
         return verdicts, "Its certificate promises nothing of erased rows."
     # A private model that keeps its rows names them too, but they were not erased.
-    if any(not gap.startswith("The retained rows") for gap in certificate.not_covered):
+    if set(certificate.not_covered) - {STORED_ROWS}:
         return verdicts, "A part of it still depends on the erased rows."
     return verdicts, ""

@@ -376,7 +376,8 @@ def _become(live: Any, draft: Any) -> None:
 
 
 def _check_request_id(request_id: Any) -> RequestId:
-    if not isinstance(request_id, list | tuple):
+    is_column = len(getattr(request_id, "shape", ())) == 1
+    if not (is_column or isinstance(request_id, list | tuple)):
         return None if request_id is None else _check_ticket(request_id)
     tickets = tuple(map(_check_ticket, request_id))
     # As a certificate's JSON has them, each on a line of its own.

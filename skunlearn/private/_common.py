@@ -14,7 +14,7 @@ from .._compat import Interval
 from .._rows import RowStore
 from ..accounting import NoiseRecord
 from ..base import Change, Guarantee
-from ..certificate import Certificate, terms_of
+from ..certificate import STORED_ROWS, Certificate, terms_of
 from ..exceptions import PartialUnlearningWarning, warn_caller
 
 EPSILON = Interval(Real, 0, math.inf, closed="right")
@@ -72,8 +72,7 @@ def private_guarantee(
             "rows, or their cost is added to this one.",
             *assumptions,
         ),
-        not_covered=("The retained rows that the estimator stores. Release export().",)
-        * bool(keeps_rows),
+        not_covered=(STORED_ROWS,) * bool(keeps_rows),
         noise=tuple(noise),
     )
 
