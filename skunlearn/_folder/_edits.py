@@ -74,12 +74,12 @@ class Edits:
         folder, files = self.folder, dict(sorted(self._files.items()))
         if not (is_saved := Folder.is_at(folder.path)):
             _log.create(folder.path)
-        # A save does not know what an earlier model, or a failed save, has left.
-        present = folder.files or os.listdir(os.path.join(folder.path, _log.DATA))
+        # An earlier model, a failed save or a restored backup may have left others.
+        present = set(os.listdir(os.path.join(folder.path, _log.DATA)))
         writes = self._writes + [
             Write(name, None, [])
-            for name in sorted(present)
-            if name not in files and _log.DATA_NAME.fullmatch(name)
+            for name in sorted(present - files.keys())
+            if _log.DATA_NAME.fullmatch(name)
         ]
         folder.unmap(
             name
@@ -92,7 +92,7 @@ class Edits:
             writes = []
         manifest = manifest_of(content, files)
         writes.append(Write(_log.MANIFEST, len(manifest), [(0, manifest)]))
-        _log.commit(folder.path, writes, files.keys() != folder.files.keys())
+        _log.commit(folder.path, writes, not is_saved or present != files.keys())
         folder.content, folder.files = content, files
         for call in self.afterwards:
             call()

@@ -246,3 +246,16 @@ def test_a_newer_format_is_refused(folder):
     (folder / "manifest.json").write_text(json.dumps({"format": 99, "checksum": ""}))
     with pytest.raises(ValueError, match=r"format 99.*Upgrade"):
         store.load(folder)
+
+
+def test_a_commit_removes_the_files_that_a_restored_backup_lacks(tmp_path):
+    folder, backup, (X, y) = tmp_path / "model", tmp_path / "backup", table(4096)
+    store.save(sk.CoreSwapRidge().fit(X, y, sample_ids=names(range(4096))), folder)
+    shutil.copytree(folder, backup)
+    with store.open(folder) as model:
+        model.partial_fit(X[:1], y[:1], sample_ids=["a latecomer"])
+    shutil.copytree(backup, folder, dirs_exist_ok=True)
+    assert any(b"a latecomer" in data for data in contents(folder).values())
+    with store.open(folder) as model:
+        model.unlearn(ids="c-0")
+    assert not any(b"a latecomer" in data for data in contents(folder).values())
