@@ -9,7 +9,7 @@ from .._rows import Lookup, first_few
 from ..base._transaction import id_type, look_up, tags_of
 from ..certificate import STORED_ROWS
 from ._console import counted
-from ._ids import converted, ids_within
+from ._ids import DATE, converted, ids_within
 from ._releases import Erasures, erasures_by_ticket, releases_of
 from ._requests import Line
 
@@ -51,6 +51,10 @@ _NEAR_MISS = (
 _WITHIN = (
     "The cell is no id of the model, but a part of it is. Put one id on each line, and "
     "nothing else in its cell."
+)
+_MADE_A_DATE = (
+    "The id was turned into a date. Take it from its source again, into a column that "
+    "is formatted as text."
 )
 _BY_TICKET = "The history records tickets and not ids, so this goes by the ticket."
 _NO_GUARANTEE = (
@@ -179,12 +183,15 @@ def _verdicts(
             return Verdict(ATTENTION, _NEAR_MISS, "", first_few(near), id_ in held)
         if id_ in held:
             return Verdict(ERASED, is_held=True)
+        verdict = earlier.get(line.ticket, absent)
+        if DATE.fullmatch(line.id) and (id_ is None or verdict.outcome != EARLIER):
+            return Verdict(ATTENTION, _MADE_A_DATE)
         if near := [
             it for part in parts for it in resembled.get(part, ()) if it not in asked
         ]:
             return Verdict(ATTENTION, _WITHIN, resembles=first_few(near))
         if id_ is not None:
-            return earlier.get(line.ticket, absent)
+            return verdict
         # With letters it is another model's id, unless the whole column is wrong.
         is_foreign = any(map(str.isalpha, line.id)) and asked != {None}
         return Verdict(ABSENT if is_foreign else ATTENTION, _NOT_AN_INTEGER)

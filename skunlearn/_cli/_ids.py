@@ -13,7 +13,9 @@ _FROM_A_LONG_FLOAT = re.compile(r"-?[0-9]{16,}[.,]0+")
 _ZEROED = re.compile(r"-?[1-9][0-9]{14}0+")
 # What becomes of the ids 1-2 and MAR1.
 _MONTH = "(?:Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)"
-_DATE = re.compile(rf"\d\d?-{_MONTH}|{_MONTH}-\d\d|\d\d?([/.])\d\d?\1(?:19|20)\d\d")
+DATE = re.compile(
+    rf"\d\d?(?:-|\. ){_MONTH}(?:-\d\d)?|{_MONTH}-\d\d|\d\d?([/.])\d\d?\1(?:19|20)\d\d"
+)
 _NO_VALUE = re.compile(r"(?i)#+|#[a-z/0]+[!?]|#?n/a|nan|null|none|<na>")
 # Not 7.000, which is seven thousand in much of the world.
 _INTEGER = re.compile(r"([+-]?[0-9]+)(?:[.,]00?)?")
@@ -32,11 +34,6 @@ def damage(text: str, trust_long_ids: bool) -> str:
         return (
             "The id has only zeros after its 15th digit, as a spreadsheet leaves a "
             "long number. If the file's ids are right, pass --trust-long-ids."
-        )
-    if _DATE.fullmatch(text):
-        return (
-            "The id was turned into a date. Take it from its source again, into a "
-            "column that is formatted as text."
         )
     if _NO_VALUE.fullmatch(text):
         return "The cell holds an error or a mark for a missing value, and no id."

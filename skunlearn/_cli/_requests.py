@@ -96,11 +96,12 @@ def _places_if_header(
     cells: list[str], wanted: list[str], first: _Header
 ) -> list[int] | None:
     """Return where a row has the wanted names, if it is a header and no request."""
-    # "c-7,Customer" is a request, whose second column is the kind of person.
-    if any(re.search(r"[\d@]", cell) for cell in cells if cell not in first.cells):
+    if not set(wanted) <= set(keys := list(map(_key, cells))):
         return None
-    keys = list(map(_key, cells))
-    return list(map(keys.index, wanted)) if set(wanted) <= set(keys) else None
+    # "c-7,Customer" is a request, whose second column is the kind of person.
+    n_shared = len(set(filter(None, keys)).intersection(map(_key, first.cells)))
+    has_id = any(re.search(r"[\d@]", cell) for cell in cells if cell not in first.cells)
+    return None if has_id and n_shared < 2 else list(map(keys.index, wanted))
 
 
 def _key(name: str) -> str:

@@ -148,7 +148,7 @@ def test_a_column_without_any_integer_is_not_passed_over(job):
     [
         *("7", "007.0", "ANN", '"ann, bob"', "an\ufffd", "nan"),
         *('"ANN, BOB"', "ann&bob", "ann+bob", "Ann Lee <ann>", "id:007", "ann."),
-        *("02-Jan", "Mar-01", "1/2/2026", "01.02.2026"),
+        *("02-Jan", "Mar-01", "1/2/2026", "01.02.2026", "2-Jan-26", "02. Jan"),
     ],
 )
 def test_a_near_miss_of_a_text_id_erases_nobody(job, cell):
@@ -157,6 +157,15 @@ def test_a_near_miss_of_a_text_id_erases_nobody(job, cell):
     assert (run.code, run.outcomes) == (1, [ATTENTION, ERASED])
     assert "line 2" in run.err
     assert_is_ridge_without([2])
+
+
+@pytest.mark.parametrize("id_", ["Jan-01", "12-May", "1/2/2026"])
+def test_an_id_that_only_looks_like_a_date_is_erased(job, id_):
+    job.save(ids=[id_, *IDS[1:]])
+    for outcome in (ERASED, EARLIER):
+        run = job.erase([f"T-a,{id_}"])
+        assert (run.code, run.outcomes) == (0, [outcome])
+    assert_is_ridge_without([0])
 
 
 def test_another_spelling_that_stays_behind_needs_attention_until_it_is_listed(job):

@@ -95,6 +95,8 @@ def test_a_faulty_line_gives_no_id(read, text, fault):
         (CLEAN.replace("asked", '"asked'), {}, "Line 2 .* stray quotation"),
         (CLEAN + "customer id,ticket\n3,4\n", {}, "Lines 1 and 4 .* both look"),
         (CLEAN + "customer id,ticket\n3,4\n", {"ticket": None}, "Lines 1 and 4"),
+        (CLEAN + "customer id,ticket,phone 2\n3,4,5\n", {}, "Lines 1 and 4"),
+        (CLEAN + "customer id,ticket,Q1\n3,4,5\n", {"ticket": None}, "Lines 1 and 4"),
         ("Sorted by,Customer ID\ncustomer id,n\n3,4", {"ticket": None}, "1 and 2"),
         (CLEAN, {"ticket": "Customer Id"}, "must not be the id column"),
         (CLEAN, {"column": " "}, "blank"),
