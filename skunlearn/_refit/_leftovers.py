@@ -75,7 +75,7 @@ def _has_transformed_copies(part: Any, X: Any) -> bool:
     return False
 
 
-def has_copies(part: Any, X: Any) -> bool:
+def has_copies(part: Any, X: Any, *, beyond_chance: bool = False) -> bool:
     """Tell whether some table within a part is mostly rows of X."""
 
     def is_summary(value: Any) -> bool:
@@ -93,6 +93,7 @@ def has_copies(part: Any, X: Any) -> bool:
             held = np.setdiff1d(held, blank)
             # One match can be chance: a mean, or a cluster of one.
             n_shared = np.isin(held, index.keys).sum()
-            if n_shared > 1 and 2 * n_shared >= len(held):
+            is_mostly = n_shared > 1 and 2 * n_shared >= len(held)
+            if is_mostly and not (beyond_chance and index.positions_of(value) is None):
                 return True
     return False

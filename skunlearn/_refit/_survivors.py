@@ -107,7 +107,7 @@ def _holds_rows(setting: Setting, index: RowIndex, X: Any) -> bool:
     _, value, is_held = setting
     if isinstance(value, FrozenEstimator) or (is_held and is_fitted(value)):
         with suppress(Exception):  # what pickle refuses, in any way, is in no save
-            return has_copies(value, X)
+            return has_copies(value, X, beyond_chance=True)
     return getattr(value, "ndim", 0) == 2 and index.positions_of(value) is not None
 
 

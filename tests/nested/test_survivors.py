@@ -176,6 +176,18 @@ def test_rows_in_a_fit_that_a_clone_keeps_are_not_covered(wrap, keeper, place):
         around(keeper().fit(X, y)).fit(X, y).unlearn(0)
 
 
+@pytest.mark.parametrize("n_values, width", [(2, 4), (4, 2), (20, 1)])
+def test_a_frozen_fit_may_share_rows_by_chance(wrap, n_values, width):
+    ours, others = np.random.default_rng(0).integers(n_values, size=(2, 60, width))
+
+    def gaps(rows):
+        kept = FrozenEstimator(KNeighborsRegressor().fit(rows, y))
+        model = wrap(StackingRegressor([("kept", kept)], cv=2))
+        return model.fit(ours, y).certificate_.not_covered
+
+    assert gaps(ours) and not gaps(others)
+
+
 class Watch:
     def setup(self, estimator, context): ...
     def teardown(self, estimator, context): ...
