@@ -96,12 +96,14 @@ def _places_if_header(
     cells: list[str], wanted: list[str], first: _Header
 ) -> list[int] | None:
     """Return where a row has the wanted names, if it is a header and no request."""
+    # "c-7,Customer" is a request, whose second column is the kind of person.
+    is_name = [cell in first.cells or not re.search(r"[\d@]", cell) for cell in cells]
+    if not all(is_name) and sum(is_name) < 2:
+        return None
     if not set(wanted) <= set(keys := list(map(_key, cells))):
         return None
-    # "c-7,Customer" is a request, whose second column is the kind of person.
     n_shared = len(set(filter(None, keys)).intersection(map(_key, first.cells)))
-    has_id = any(re.search(r"[\d@]", cell) for cell in cells if cell not in first.cells)
-    return None if has_id and n_shared < 2 else list(map(keys.index, wanted))
+    return list(map(keys.index, wanted)) if all(is_name) or n_shared > 1 else None
 
 
 def _key(name: str) -> str:
