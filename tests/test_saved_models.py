@@ -15,10 +15,12 @@ import numpy as np
 import pytest
 from saved_cases import CASES, TARGET, X, stock
 from sklearn.base import clone
+from sklearn.ensemble import BaggingRegressor
 from sklearn.exceptions import InconsistentVersionWarning
 
 import skunlearn
 from skunlearn import Certificate, base
+from skunlearn._digest import digest_in
 from skunlearn.base import _saving
 
 SAVED = Path(__file__).parent / "saved"
@@ -190,3 +192,15 @@ if __name__ == "__main__":
     for name, case in CASES.items():
         if not (path := folder / f"{name}.pkl").exists():
             save(case, path)
+
+
+@pytest.mark.parametrize("is_edited", [False, True])
+def test_an_old_digest_that_no_export_could_match_is_renewed(is_edited):
+    bagging = BaggingRegressor(skunlearn.CoreSwapRidge(), 2, random_state=0)
+    model = skunlearn.RetrainUnlearner(bagging).fit(X, TARGET)
+    old = {"model_digest": digest_in(1, model), "digest_version": 1}
+    model._history = model._history.amended(**old)
+    assert not model.certificate_.matches(model.export())
+    model.estimator_.estimators_[0].coef_ += is_edited
+    _saving._renew_digest(model)
+    assert model.certificate_.matches(model.export()) != is_edited

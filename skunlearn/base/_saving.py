@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from .._compat import SETTINGS
-from .._nested import library_of, settings
+from .._digest import DIGEST_VERSION, model_digest
+from .._nested import for_serving, is_estimator, is_unlearner, library_of, settings
 from .._rows import Request, restore
 from .._version import __version__
 from ..certificate import from_record
@@ -126,6 +127,19 @@ def fill(estimator: Any, data: dict[str, Any], cache: Any = None) -> None:
             found.update(items)
     if record is not None and data["_format"] < FORMAT:
         estimator._migrate(estimator._rows, data["_format"])
+        _renew_digest(estimator)
+
+
+def _renew_digest(estimator: Any) -> None:
+    """Hash a model anew if its old digest covers what an export now leaves out."""
+    parts = (setting.value for setting in settings(estimator))
+    if is_step(estimator) or all(map(is_unlearner, filter(is_estimator, parts))):
+        return
+    latest = estimator.certificate_
+    if latest.matches(estimator) and not latest.matches(for_serving(estimator)):
+        estimator._history = estimator._history.amended(
+            model_digest=model_digest(estimator), digest_version=DIGEST_VERSION
+        )
 
 
 def _in_sections(attributes: dict[str, Any]) -> dict[str, Any]:
