@@ -78,7 +78,8 @@ class Certificate(Guarantee):
         Steps or choices that still depend on the deleted rows.
     noise : tuple of NoiseRecord
         For private training, the mechanisms that ran: enough for another
-        accountant to recompute ``epsilon``.
+        accountant to recompute ``epsilon``. ``delta`` includes ``count`` times the
+        ``threshold_delta`` of each.
     n_removed, n_removed_total, n_retained : int or None
         Rows deleted by this request, deleted so far, and left. None where a model
         that keeps no ids cannot know.
@@ -148,7 +149,9 @@ class Certificate(Guarantee):
         Returns
         -------
         float
-            Where ``unit`` is ``"all"``, this is ``epsilon`` for any ``m``.
+            Where ``unit`` is ``"all"``, this is ``epsilon`` for any ``m``. It is
+            infinite if the chance that a category of these units alone passes an
+            encoder's threshold uses up ``delta``.
         """
         if isinstance(m, bool) or not isinstance(m, Integral) or m < 1:
             raise ValueError(f"m must be a positive integer, got {m!r}.")

@@ -18,6 +18,7 @@ from sklearn.utils.validation import check_is_fitted
 from ._compat import check_parameters
 from ._nested import is_certified, is_search, is_unlearner
 from .accounting import NoiseRecord, epsilon_spent
+from .accounting._budget import delta_of_total
 from .base._transaction import as_fitted, is_step, tags_of
 from .constraints import ConstraintWarning
 from .pipeline._steps import handling
@@ -84,7 +85,8 @@ def privacy_spent(search: Any) -> PrivacySpent:
     composed tightly, at the smallest of their deltas. The others add their epsilon and
     their delta in full. Those are the folds of a search with no refit, with halving or
     with a splitter that reads groups, and of a classifier with ``privacy_unit="id"``
-    or Laplace histograms.
+    or Laplace histograms. Delta includes the chances of the encoders' thresholds, and
+    grows if they would take over half of it.
 
     Parameters
     ----------
@@ -196,8 +198,9 @@ class _Ledger:
     def total(self) -> tuple[float, float]:
         epsilon, delta = self._epsilon, self._delta
         if self._noise:
-            epsilon += epsilon_spent(self._noise, self._noise_delta)
-            delta += self._noise_delta
+            noise_delta = delta_of_total(self._noise, self._noise_delta)
+            epsilon += epsilon_spent(self._noise, noise_delta)
+            delta += noise_delta
         return float(epsilon), float(min(delta, 1.0))
 
     def _add(self, step: Any, noise: Any) -> None:

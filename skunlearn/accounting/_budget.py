@@ -14,6 +14,7 @@ from ._delta import check_delta
 from ._loss_distribution import TotalLoss
 from ._pairs import DominatingPair
 from ._record import MOST_COUNT, NoiseRecord
+from ._thresholds import chance_of_passing
 
 # Calibration spends this share of the budget. The margin lets an accountant with a
 # coarser grid confirm the claim too.
@@ -44,14 +45,16 @@ def epsilon_spent(
     noise : iterable of NoiseRecord
         What ran, in any order. Each mechanism may depend on earlier outputs.
     delta : float
-        In [0, 1). Only Laplace noise has a finite epsilon at zero.
+        In [0, 1). Only Laplace noise has a finite epsilon at zero. It includes the
+        chance that a key of the protected units passes a record's threshold.
     group_size : int, default=1
         How many units are added, or removed, together, up to 10**18.
 
     Returns
     -------
     float
-        Zero if nothing ran, and infinite if anything ran without noise.
+        Zero if nothing ran, and infinite if anything ran without noise, or if that
+        chance uses up `delta`.
 
     Notes
     -----
@@ -72,8 +75,10 @@ def epsilon_spent(
     14.5
     """
     check_delta(delta, may_be_zero=True)
+    noise = tuple(noise)
     records = _merge(noise, group_size)
-    if any(record.multiplier == 0 for record in records):
+    delta -= _delta_of_thresholds(noise, group_size)
+    if delta < 0 or any(record.multiplier == 0 for record in records):
         return math.inf
     pure = _pure_epsilon(records, group_size)
     if delta == 0 or not records:
@@ -104,7 +109,8 @@ def delta_spent(
     Returns
     -------
     float
-        For very many runs or units it is looser, as in :func:`epsilon_spent`.
+        It includes the chance that a key passes a record's threshold. For very many
+        runs or units it is looser, as in :func:`epsilon_spent`.
 
     Examples
     --------
@@ -114,7 +120,34 @@ def delta_spent(
     """
     if not epsilon >= 0:
         raise ValueError(f"epsilon must be at least 0, got {epsilon!r}.")
-    records = _merge(noise, group_size)
+    noise = tuple(noise)
+    of_noise = _delta_of_noise(_merge(noise, group_size), epsilon, group_size)
+    return min(of_noise + _delta_of_thresholds(noise, group_size), 1.0)
+
+
+def delta_of_total(noise: Iterable[NoiseRecord], delta: float) -> float:
+    """Return the delta at which to state a total: `delta`, if thresholds leave half.
+
+    Their chances add up over many fits, and would otherwise make epsilon infinite.
+    """
+    return max(delta, min(2 * _delta_of_thresholds(noise, 1), math.nextafter(1, 0)))
+
+
+def _delta_of_thresholds(noise: Iterable[NoiseRecord], group_size: int) -> float:
+    """Bound the chance that any run releases a key that only the group has."""
+    return math.fsum(
+        r.count
+        * max(
+            r.threshold_delta, chance_of_passing(r.threshold, r.multiplier, group_size)
+        )
+        for r in noise
+        if r.threshold is not None and r.sampling_rate
+    )
+
+
+def _delta_of_noise(
+    records: tuple[NoiseRecord, ...], epsilon: float, group_size: int
+) -> float:
     if any(record.multiplier == 0 for record in records):
         return float(epsilon < math.inf)
     if epsilon >= _pure_epsilon(records, group_size):
@@ -134,7 +167,8 @@ def calibrate_noise(
     Parameters
     ----------
     noise : iterable of NoiseRecord
-        What will run. Only the ratios between the multipliers matter.
+        What will run. Only the ratios between the multipliers matter. A threshold
+        moves with its noise, so that its ``threshold_delta`` stays as it is.
     epsilon : float
         Positive. Infinity gives multipliers of zero. Otherwise at most 1e50 is spent.
     delta : float
@@ -166,8 +200,10 @@ def calibrate_noise(
         raise ValueError("A multiplier of 0 cannot be scaled to a finite epsilon.")
     if delta == 0 and any(record.distribution == "gaussian" for record in records):
         raise ValueError("Gaussian noise needs delta > 0.")
+    if (taken := _delta_of_thresholds(noise, 1)) and taken >= delta:
+        raise ValueError(f"The thresholds need a delta above {taken:g}, got {delta!r}.")
     epsilon = min(epsilon, _MOST_EPSILON_TO_SPEND)
-    return _scaled(noise, _find_factor(records, float(epsilon), float(delta)))
+    return _scaled(noise, _find_factor(records, float(epsilon), float(delta - taken)))
 
 
 @lru_cache(maxsize=256)
@@ -214,11 +250,13 @@ def _first_guess(records: Iterable[NoiseRecord], epsilon: float, delta: float) -
 
 
 def _scaled(noise: Iterable[NoiseRecord], factor: float) -> tuple[NoiseRecord, ...]:
-    return tuple(replace(r, multiplier=r.multiplier * factor) for r in noise)
+    return tuple(
+        replace(r, multiplier=r.multiplier * factor, threshold=None) for r in noise
+    )
 
 
 def _merge(noise: Iterable[NoiseRecord], group_size: int) -> tuple[NoiseRecord, ...]:
-    """Add up the counts of equal mechanisms, and drop those that read nothing."""
+    """Add up the counts of equal mechanisms, thresholds aside. Drop idle ones."""
     if not (isinstance(group_size, Integral) and group_size >= 1):
         raise ValueError(f"group_size must be an integer >= 1, got {group_size!r}.")
     if group_size > MOST_COUNT:
@@ -228,7 +266,8 @@ def _merge(noise: Iterable[NoiseRecord], group_size: int) -> tuple[NoiseRecord, 
         if not isinstance(record, NoiseRecord):
             raise TypeError(f"noise must hold NoiseRecord objects, got {record!r}.")
         if record.count and record.sampling_rate:
-            counts[replace(record, count=1)] += record.count
+            once = replace(record, count=1, threshold=None, threshold_delta=0.0)
+            counts[once] += record.count
     records = tuple(replace(record, count=count) for record, count in counts.items())
     return records if len(records) <= _GRID_RECORDS else _pooled(records)
 

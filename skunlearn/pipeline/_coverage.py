@@ -9,6 +9,7 @@ from typing import Any
 from .._nested import describe, is_certified, leaves_with_input
 from .._refit import Survivors
 from ..accounting import NoiseRecord, epsilon_spent
+from ..accounting._budget import delta_of_total
 from ..base import Guarantee
 from ..base._transaction import noise_stream
 from ._steps import handling, is_private, registration
@@ -77,6 +78,7 @@ def extend(
             protects_retained = False
             not_covered += [fitted_on_these_rows(name, step)] * (not are_updated)
     noise = (*earlier_noise, *noise)
+    delta = delta_of_total(noise, delta)
     if protects_retained and survivors.assumptions:
         assumptions.append(_ALL_ROWS)
     return replace(
