@@ -15,6 +15,7 @@ _HOME = {
     "DescentToDeleteRegressor": "sgd",
     "NewtonUnlearnLogistic": "linear_model",
     "PartialUnlearningWarning": "exceptions",
+    "PrivateEncoder": "private",
     "PrivateScaler": "private",
     "RateConstrainedDPClassifier": "private",
     "RetrainUnlearner": "ensemble",
@@ -45,6 +46,7 @@ __all__ = [
     "DescentToDeleteRegressor",
     "NewtonUnlearnLogistic",
     "PartialUnlearningWarning",
+    "PrivateEncoder",
     "PrivateScaler",
     "RateConstrainedDPClassifier",
     "RetrainUnlearner",
@@ -66,7 +68,7 @@ if TYPE_CHECKING:
         NewtonUnlearnLogistic,
     )
     from .pipeline import unlearn
-    from .private import PrivateScaler, RateConstrainedDPClassifier
+    from .private import PrivateEncoder, PrivateScaler, RateConstrainedDPClassifier
     from .sgd import (
         DescentToDeleteClassifier,
         DescentToDeleteRegressor,

@@ -159,6 +159,7 @@ CASES = {
         skunlearn.RateConstrainedDPClassifier(max_steps=20),
         params={"sensitive_features": ROWS % 2},
     ),
+    "private_encoder": Case(skunlearn.PrivateEncoder(100.0), **PANDAS),
     "private_scaler": Case(skunlearn.PrivateScaler((-3, 3))),
     "rewind_classifier": Case(
         skunlearn.RewindToDeleteClassifier(hidden_layer_sizes=(3,), max_steps=40)

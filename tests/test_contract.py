@@ -25,6 +25,7 @@ ESTIMATORS = [
     skunlearn.NewtonUnlearnLogistic(delta=0, class_weight="balanced"),
     skunlearn.RateConstrainedDPClassifier(**QUICK),
     skunlearn.RateConstrainedDPClassifier(keep_data=True, privacy_unit="id", **QUICK),
+    skunlearn.PrivateEncoder(),
     skunlearn.PrivateScaler(),
     skunlearn.RetrainUnlearner(LogisticRegression()),
     skunlearn.RewindToDeleteClassifier(hidden_layer_sizes=(4,), **QUICK),

@@ -1,6 +1,7 @@
 """Estimators that are differentially private for every row."""
 
 from ._classifier import RateConstrainedDPClassifier
+from ._encoder import PrivateEncoder
 from ._scaler import PrivateScaler
 
-__all__ = ["PrivateScaler", "RateConstrainedDPClassifier"]
+__all__ = ["PrivateEncoder", "PrivateScaler", "RateConstrainedDPClassifier"]

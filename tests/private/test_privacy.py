@@ -7,7 +7,7 @@ import warnings
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
-from private_data import unfair
+from private_data import Spy, confirmed_epsilon, saved_state, unfair
 from scipy import sparse
 from sklearn.pipeline import make_pipeline
 
@@ -38,30 +38,6 @@ def fit(X=X, y=y, groups=groups, ids=IDS, **params):
     return model.fit(X, y, sensitive_features=groups, sample_ids=ids)
 
 
-class Spy:
-    """Records each noise draw, and can hand back the results of an earlier run."""
-
-    def __init__(self, monkeypatch):
-        self.draws, self.replayed = [], None
-        for module, law in [(noise, "gaussian"), (queries, "laplace")]:
-            name = f"add_{law}"
-            monkeypatch.setattr(module, name, self._watch(getattr(module, name), law))
-
-    def _watch(self, add, law):
-        def watched(values, scale, rng):
-            noisy = add(values, scale, rng)
-            if self.replayed is not None:
-                noisy = self.replayed[len(self.draws)]["noisy"].copy()
-            draw = {"law": law, "scale": scale, "exact": values, "noisy": noisy.copy()}
-            self.draws.append(draw)
-            return noisy
-
-        return watched
-
-    def start_replay(self):
-        self.replayed, self.draws = self.draws, []
-
-
 @pytest.fixture
 def spy(monkeypatch):
     return Spy(monkeypatch)
@@ -70,19 +46,9 @@ def spy(monkeypatch):
 @pytest.mark.parametrize("epsilon", [0.1, 1.0, 8.0])
 @each_variant
 def test_dp_accounting_confirms_the_certificate(params, epsilon):
-    dp = pytest.importorskip("dp_accounting")
     certificate = fit(epsilon=epsilon, **params).certificate_
-    accountant = dp.pld.PLDAccountant(value_discretization_interval=epsilon * 1e-3)
-    for record in certificate.noise:
-        kind = (
-            dp.GaussianDpEvent
-            if record.distribution == "gaussian"
-            else dp.LaplaceDpEvent
-        )
-        event = dp.PoissonSampledDpEvent(record.sampling_rate, kind(record.multiplier))
-        accountant.compose(event, record.count)
     assert certificate.epsilon == epsilon
-    assert 0.97 * epsilon <= accountant.get_epsilon(certificate.delta) <= epsilon
+    assert 0.97 * epsilon <= confirmed_epsilon(certificate) <= epsilon
 
 
 @each_variant
@@ -172,13 +138,6 @@ def test_no_unit_moves_a_sum_by_more_than_its_sensitivity(
             assert np.abs(change).sum() <= 1 + 1e-9
     assert largest <= 1 + 1e-9
     assert largest > 0.1 or size == 1e200
-
-
-def saved_state(model):
-    state = model.__getstate__()
-    for certificate in state["record"]["history"]:
-        del certificate["created"]
-    return pickle.dumps(state)
 
 
 @each_variant

@@ -54,6 +54,11 @@ class Plan:
         return multiplier**2 * (2.0 if self.histogram_noise == "laplace" else 1.0)
 
 
+def check_epsilon(epsilon: float) -> None:
+    if epsilon < _LEAST_EPSILON:
+        raise ValueError(f"epsilon={epsilon} is below the limit of {_LEAST_EPSILON}.")
+
+
 def make_plan(
     n_units: int,
     epsilon: float,
@@ -66,8 +71,7 @@ def make_plan(
     needs_row_norm: bool,
 ) -> Plan:
     """Choose what is not given, and calibrate the noise."""
-    if epsilon < _LEAST_EPSILON:
-        raise ValueError(f"epsilon={epsilon} is below the limit of {_LEAST_EPSILON}.")
+    check_epsilon(epsilon)
     if batch_size is None:
         rate = min(_BATCH_SIZE / n_units, _MOST_SAMPLING_RATE)
     else:
