@@ -29,7 +29,7 @@ __all__ = [
 
 
 class ConstraintWarning(UserWarning):
-    """A constraint is idle, cannot be controlled, or is probably not met.
+    """A constraint is idle, uncontrolled or probably missed, or a model is constant.
 
     Examples
     --------

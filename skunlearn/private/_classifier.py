@@ -6,20 +6,25 @@ from typing import Any
 
 import numpy as np
 from sklearn.base import ClassifierMixin
+from sklearn.utils.validation import check_is_fitted
 
 from .._compat import CallbackSupportMixin, Interval, StrOptions, progress
+from .._digest import attributes
 from .._models.losses import n_logits
+from .._models.network import Network
 from .._networks import NETWORK_CONSTRAINTS, NetworkClassifierMixin
 from .._parameters import AUTO, COUNT, DELTA, POSITIVE, PRIVACY_UNIT
 from .._random import RANDOM_STATE_CONSTRAINT
 from .._rows import RowStore
 from .._rows._third_argument import warn_of_weights
+from .._solvers.descent_ascent.calibration import risks
 from .._solvers.descent_ascent.plan import Plan, make_plan
 from .._solvers.descent_ascent.queries import PrivateQueries
 from .._solvers.descent_ascent.statistics import CONSTRAINT_TYPES, resolve_constraints
 from .._solvers.descent_ascent.system import RateSystem
-from .._solvers.descent_ascent.training import choose_settings, train
+from .._solvers.descent_ascent.training import calibrate, choose_settings, train
 from .._solvers.sgd.training import MOST_STEPS
+from .._state import on_one_state
 from ..accounting import NoiseRecord, epsilon_spent
 from ..accounting._delta import warn_of_large_delta
 from ..base import Change, Guarantee, Outcome
@@ -50,6 +55,11 @@ class RateConstrainedDPClassifier(
     RaCO-DP [1]_: private gradient descent on the weights, and ascent on the
     constraints' multipliers from a noisy histogram of the predictions. Prediction
     needs no sensitive features.
+
+    The same budget calibrates ``predict_proba``, whose largest entry is always the
+    class that ``predict`` gives. A cap on an error rate moves that decision away from
+    the likeliest class, and these probabilities with it. :meth:`predict_risk` then
+    gives the true chances.
 
     The model is already close to one trained without any given row, so by default it
     keeps no rows and ``unlearn`` leaves the weights as they are.
@@ -126,6 +136,9 @@ class RateConstrainedDPClassifier(
         The weights of a linear model.
     coefs_, intercepts_ : list of ndarray
         The weights of each layer.
+    temperature_ : float
+        What the trained logits were divided by to calibrate them. The weights above
+        include it, and those of ``to_module()`` do not.
     n_steps_ : int
         The number of steps that ran.
     learning_rate_, clip_norm_ : float
@@ -171,7 +184,7 @@ class RateConstrainedDPClassifier(
 
     __metadata_request__fit = {"sample_ids": True, "sensitive_features": True}
     __metadata_request__partial_fit = {"sample_ids": True, "sensitive_features": True}
-    _saved = ("_has_groups",)
+    _saved = ("_has_groups", "_risk_curves")
 
     _parameter_constraints: dict[str, list[Any]] = {
         **NETWORK_CONSTRAINTS,
@@ -267,6 +280,45 @@ class RateConstrainedDPClassifier(
             X, y, sensitive_features=sensitive_features, sample_ids=sample_ids
         )
 
+    @on_one_state
+    def predict_risk(self, X: Any) -> np.ndarray:
+        """Return each class's chance, corrected for how the decision was moved.
+
+        Under a cap on false negatives, a row is predicted positive at a risk well below
+        one half, and ``predict_proba`` must put it above one half. This method is free
+        to disagree with ``predict``. It is Platt's sigmoid, fitted to private counts of
+        all groups together. An export does not have it.
+
+        Parameters
+        ----------
+        X : {array-like, sparse matrix} of shape (n_samples, n_features)
+            The rows to score.
+
+        Returns
+        -------
+        ndarray of shape (n_samples, n_classes)
+            Probabilities, in the order of ``classes_``.
+        """
+        logits = self._outputs(X)
+        message = (
+            "This %(name)s is an export, or was fitted by a version of skunlearn that "
+            "did not calibrate. Use the model that it came from, or fit it again."
+        )
+        check_is_fitted(self, "_risk_curves", msg=message)
+        return risks(logits, self._risk_curves)
+
+    def _outputs(self, X: Any) -> np.ndarray:
+        logits = super()._outputs(X)
+        if self.module is None:
+            return logits
+        return logits / getattr(self, "temperature_", 1.0)
+
+    def served(self) -> Any:
+        served = super().served()
+        if self.module is not None:
+            vars(served).update(attributes(self, ("temperature_",)))
+        return served
+
     def read_rows(
         self, X: Any, y: Any, *, reset: bool, sensitive_features: Any = None
     ) -> dict[str, Any]:
@@ -331,8 +383,13 @@ class RateConstrainedDPClassifier(
             measured = train(
                 queries, weights, system, plan, settings, report, n_reports
             )
-        if not np.isfinite(weights).all():
-            raise ValueError("Training diverged. Lower learning_rate or clip_norm.")
+            if not np.isfinite(weights).all():
+                raise ValueError("Training diverged. Lower learning_rate or clip_norm.")
+            self.temperature_, self._risk_curves = calibrate(
+                queries, weights, len(classes)
+            )
+        if isinstance(model, Network):  # so that a plain export has it too
+            model.layers(weights)[-1][:] /= self.temperature_
         self._set_weights(model, weights)
         self.n_steps_ = plan.n_steps
         self.learning_rate_ = float(settings.learning_rate)

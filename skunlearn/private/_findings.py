@@ -52,7 +52,7 @@ def report(
     bound: float,
     groups: list,
     system: RateSystem,
-    measured: Measurement | None,
+    measured: Measurement,
 ) -> list[dict[str, Any]]:
     """Return an entry for each constraint, and warn of what went wrong."""
     entries = []
@@ -65,14 +65,15 @@ def report(
             "status": "idle",
             "ignored_groups": [],
         }
-        if measured is not None and owner in system.owners:
+        if owner in system.owners:
             _assess(entry, owner, groups, system, measured)
         entries.append(entry)
-    if measured is not None and measured.looks_constant:
+    if measured.looks_constant:
+        loosen = "Loosen the bound, raise" if len(system) else "Raise"
         _warn(
             "The model is constant, or so nearly that the noise hides the difference: "
-            "it predicts one class for every row. Loosen the bound, raise epsilon, or "
-            "bound the rare class's false negative rate too."
+            f"it predicts one class for every row. {loosen} epsilon, or bound the rare "
+            "class's false negative rate with FalseNegativeRate."
         )
     return entries
 

@@ -74,7 +74,7 @@ def test_the_total_is_that_of_the_noise_which_was_drawn(draws):
     """Without subsampling, all the draws together are one Gaussian mechanism."""
     params = {"batch_size": 1000, "clip_norm": 1.0, "learning_rate": 0.1}
     model = change_thrice(fit(constraints=None, **params))
-    assert len(draws) == 40
+    assert len(draws) == 4 * (10 + 2)  # the steps, the census and the scores
     shift = math.sqrt(sum(scale**-2 for scale, _ in draws))
 
     def excess(epsilon):

@@ -13,6 +13,7 @@ from sklearn.pipeline import make_pipeline
 
 from skunlearn import PrivateScaler, RateConstrainedDPClassifier
 from skunlearn._solvers.descent_ascent import queries
+from skunlearn._solvers.descent_ascent.calibration import TEMPERATURES
 from skunlearn._solvers.private_moments import PrivateColumns
 from skunlearn._solvers.sgd import noise
 from skunlearn._solvers.sgd.batches import PoissonSampler
@@ -29,6 +30,8 @@ VARIANTS = {
     "gaussian": {"constraints": "equalized_odds"},
     "laplace": {"histogram_noise": "laplace"},
     "id": {"privacy_unit": "id", "hidden_layer_sizes": (5,)},
+    "three classes": {"classes": [0, 1, 2]},
+    "three classes by id": {"classes": [0, 1, 2], "privacy_unit": "id"},
 }
 each_variant = pytest.mark.parametrize("params", VARIANTS.values(), ids=VARIANTS)
 
@@ -51,21 +54,33 @@ def test_dp_accounting_confirms_the_certificate(params, epsilon):
     assert 0.97 * epsilon <= confirmed_epsilon(certificate) <= epsilon
 
 
+def is_of_scores(draw):
+    return draw["exact"].ndim == 3 or draw["exact"].shape == TEMPERATURES.shape
+
+
+def sensitivity(draw):
+    """A unit adds at most 1 to each logit's histogram, or each temperature's sum."""
+    return math.sqrt(len(draw["exact"]))
+
+
 @each_variant
 def test_every_draw_is_in_the_record(params, spy):
     model = fit(**params)
     records, draws = list(model.certificate_.noise), list(spy.draws)
-    steps = records.pop(0)
+    steps, scores = records.pop(0), records.pop()
+    spent = [
+        sensitivity(draw) ** 2 / draw["scale"] ** 2
+        for draw in draws
+        if is_of_scores(draw)
+    ]
+    assert (sum(spent), scores.count) == (pytest.approx(scores.multiplier**-2), 1)
+    draws = draws[: -len(spent)]
+    once = [draws[0], draws[-1]]
     if params.get("constraints", "any") is None:
-        gradients = draws[1:]
+        gradients = draws[1:-1]
         multipliers = [draw["scale"] / model.clip_norm_ for draw in gradients]
-        once = draws[:1]
     else:
-        gradients, histograms, once = (
-            draws[1:-1:2],
-            draws[2:-1:2],
-            [draws[0], draws[-1]],
-        )
+        gradients, histograms = draws[1:-1:2], draws[2:-1:2]
         assert len(histograms) == len(gradients)
         multipliers = np.array([draw["scale"] for draw in gradients]) / model.clip_norm_
         scales = np.array([draw["scale"] for draw in histograms])
@@ -85,7 +100,7 @@ def test_every_draw_is_in_the_record(params, spy):
 @pytest.mark.parametrize(("law", "variance"), [("gaussian", 1), ("laplace", 2)])
 def test_the_noise_that_was_added_has_its_recorded_size(law, variance, spy):
     fit(histogram_noise=law, constraints="equalized_odds", max_steps=400)
-    for draws, expected in [(spy.draws[1:-1:2], 1), (spy.draws[2:-1:2], variance)]:
+    for draws, expected in [(spy.draws[1:-2:2], 1), (spy.draws[2:-2:2], variance)]:
         added = np.array(
             [(d["noisy"] - d["exact"]).ravel() / d["scale"] for d in draws]
         )
@@ -111,14 +126,14 @@ def test_batches_are_sampled_as_accounted(law, batches_a_step, monkeypatch):
     assert (np.mean(sizes), np.var(sizes)) == pytest.approx((expected,) * 2, rel=0.2)
 
 
-@pytest.mark.parametrize("size", [1.0, 1e6, 1e200])
+@pytest.mark.parametrize("size", [1.0, 1e6, 1e200, -1.7e308])
 @each_variant
 def test_no_unit_moves_a_sum_by_more_than_its_sensitivity(
     params, size, spy, monkeypatch
 ):
     """Replay one run's answers, so that both runs ask the same questions."""
     is_last = IDS[-1] == IDS if "privacy_unit" in params else np.arange(400) == 399
-    wild = np.where(is_last[:, None], size * X, X)
+    wild = np.where(is_last[:, None], size * X.clip(-1, 1), X)
     model = fit(wild, epsilon=30, batch_size=len(y), **params)
     spy.start_replay()
     start = queries.PrivateQueries.__init__
@@ -134,10 +149,13 @@ def test_no_unit_moves_a_sum_by_more_than_its_sensitivity(
         change = (one["exact"] - other["exact"]).ravel()
         if one["exact"].shape == model.weights_.shape:
             largest = max(largest, np.linalg.norm(change) / model.clip_norm_)
+        elif is_of_scores(one):
+            each = np.abs(change).reshape(len(one["exact"]), -1).sum(axis=1)
+            assert 0 < each.max() <= 1 + 1e-9
         else:
             assert np.abs(change).sum() <= 1 + 1e-9
     assert largest <= 1 + 1e-9
-    assert largest > 0.1 or size == 1e200
+    assert largest > 0.1 or abs(size) >= 1e200
 
 
 @each_variant

@@ -12,6 +12,8 @@ ERROR_CAP = 0.25
 # Shares of the budget, in squared inverse multipliers, for each 1 that the steps get.
 _ROW_NORM_SHARE = 0.01
 _CENSUS_SHARE = 0.05
+_PLAIN_CENSUS_SHARE = 0.01  # it has only to notice a constant model
+_SCORES_SHARE = 0.03
 # The histogram's part of the steps' budget, at the first and at the last step. Late
 # gradients move the weights little, while late counts decide whether the bound is met.
 _HISTOGRAM_SHARES = (0.15, 0.55)
@@ -93,7 +95,8 @@ def make_plan(
         wanted["histograms"] = repeated("laplace", share)
     if needs_row_norm:
         wanted["row norm"] = once("gaussian", _ROW_NORM_SHARE)
-    if is_constrained:
-        wanted["census"] = once(histogram_noise, _CENSUS_SHARE)
+    share = _CENSUS_SHARE if is_constrained else _PLAIN_CENSUS_SHARE
+    wanted["census"] = once(histogram_noise, share)
+    wanted["scores"] = once("gaussian", _SCORES_SHARE)
     records = calibrate_noise(wanted.values(), epsilon, delta)
     return Plan(n_units, histogram_noise, dict(zip(wanted, records, strict=True)))

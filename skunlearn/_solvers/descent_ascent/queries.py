@@ -4,6 +4,8 @@ A unit is a row or, where `owners` is given, all rows of one id. No method here 
 anything without noise, so the privacy proof needs to look at no other file.
 """
 
+import math
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,6 +15,7 @@ from ..._models.network import squared_row_norms
 from ..._models.protocol import ForwardPass, Model
 from ..sgd import noise
 from ..sgd.batches import PoissonSampler
+from .calibration import KNOTS, TEMPERATURES, log_odds
 from .plan import ERROR_CAP, Plan
 from .system import RateSystem
 
@@ -110,6 +113,55 @@ class PrivateQueries:
             for chunk in self._chunks()
         )
         return self._blur(counts, self._plan.noise["census"].multiplier)
+
+    def score_histograms(
+        self, weights: np.ndarray, temperature: float, share: float
+    ) -> tuple[np.ndarray, float]:
+        """For each logit, count the rows by whether they have its label, and by score.
+
+        It spends a `share` of the plan's "scores", and also returns the noise's size.
+        """
+        n_logits, n_knots = self._model.n_outputs, len(KNOTS)
+        counts, logits = np.zeros(n_logits * 2 * n_knots), np.arange(n_logits)
+        for outputs, labels, shares in self._scored(weights):
+            places = np.interp(log_odds(outputs / temperature), KNOTS, range(n_knots))
+            below = np.minimum(places.astype(np.intp), n_knots - 2)
+            has_label = labels == (logits if n_logits > 1 else 1)
+            entries = ((2 * logits + has_label) * n_knots + below).ravel()
+            for step, parts in enumerate((1.0 + below - places, places - below)):
+                counts += np.bincount(
+                    entries + step, (parts * shares).ravel(), len(counts)
+                )
+        # A unit adds a weight of 1 to each logit's histogram.
+        scale = self._plan.noise["scores"].multiplier * math.sqrt(n_logits / share)
+        counts = counts.reshape(n_logits, 2, n_knots)
+        return noise.add_gaussian(counts, scale, self._rng), scale
+
+    def overconfidence(
+        self, weights: np.ndarray, share: float
+    ) -> tuple[np.ndarray, float]:
+        """At each temperature, sum the predictions' probabilities, less the right ones.
+
+        It spends a `share` of the plan's "scores", and also returns the noise's size.
+        """
+        totals = np.zeros(len(TEMPERATURES))
+        for outputs, labels, shares in self._scored(weights):
+            sure = np.column_stack(
+                [probabilities(outputs / each).max(axis=1) for each in TEMPERATURES]
+            )
+            is_right = predicted_codes(outputs)[:, np.newaxis] == labels
+            totals += np.sum(shares * (np.nan_to_num(sure) - is_right), axis=0)
+        # A unit adds between -1 and 1 to each total.
+        scale = self._plan.noise["scores"].multiplier * math.sqrt(len(totals) / share)
+        return noise.add_gaussian(totals, scale, self._rng), scale
+
+    def _scored(self, weights: np.ndarray) -> Iterator[tuple[np.ndarray, ...]]:
+        """Yield all rows' logits in chunks, with their labels and shares as columns."""
+        for chunk in self._chunks():
+            labels = self._cells[chunk, np.newaxis] % self._system.n_classes
+            shares = np.ones(1) if self._shares is None else self._shares[chunk]
+            outputs = self._model.outputs(weights, self._X[chunk])
+            yield outputs.astype(np.float64), labels, shares[:, np.newaxis]
 
     def _chunks(self) -> list[slice]:
         starts = range(0, len(self._cells), _ROWS_AT_A_TIME)

@@ -8,6 +8,12 @@ import numpy as np
 
 from ..sgd.optimizers import Adam
 from ..sgd.training import descend
+from .calibration import (
+    Calibration,
+    binary_calibration,
+    matching_temperature,
+    platt_curves,
+)
 from .controller import Controller
 from .plan import ERROR_CAP, Plan
 from .queries import PrivateQueries
@@ -74,8 +80,8 @@ def train(
     settings: Settings,
     report: Callable[[], None],
     n_reports: int,
-) -> Measurement | None:
-    """Train `weights` in place, and measure the result if the plan has a census."""
+) -> Measurement:
+    """Train `weights` in place, and measure the result."""
     controller = Controller(system, plan, settings.pace) if len(system) else None
     peak, clip_norm, n_steps = settings.learning_rate, settings.clip_norm, plan.n_steps
     divisor = plan.n_units * plan.sampling_rate * clip_norm
@@ -99,10 +105,19 @@ def train(
     rates = (peak * _schedule(each, n_steps) for each in range(n_steps))
     adam = Adam(peak, _ADAM_DECAYS)
     weights[:] = descend(weights, gradient, adam, rates, alpha=0.0, step_done=step_done)
-    if "census" not in plan.noise:
-        return None
     tracker = None if controller is None else controller.tracker
     return measure(system, plan, tracker, queries.census(weights))
+
+
+def calibrate(
+    queries: PrivateQueries, weights: np.ndarray, n_classes: int
+) -> Calibration:
+    """Fit a trained model's probabilities, with all of the plan's "scores"."""
+    if n_classes == 2:
+        return binary_calibration(*queries.score_histograms(weights, 1.0, share=1.0))
+    temperature = matching_temperature(*queries.overconfidence(weights, share=0.5))
+    histograms = queries.score_histograms(weights, temperature, share=0.5)
+    return Calibration(temperature, platt_curves(*histograms))
 
 
 def _schedule(step: int, n_steps: int) -> float:
