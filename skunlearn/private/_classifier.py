@@ -78,6 +78,12 @@ class RateConstrainedDPClassifier(
     bound : float, default=0.05
         The bound of each constraint that has none of its own. For the first three it
         is the gap between the highest and the lowest group, as fairlearn reports it.
+    confidence : float, default=None
+        Set it, as to 0.95, to have each bound tested on the training rows. Training
+        then aims inside the bounds, and the report's status is "met" or "not met". A
+        bound that does not hold is called "met" with a chance of about
+        ``1 - confidence`` at most. Passing takes about ``30 / (epsilon * bound)`` rows
+        behind each rate, and costs a little accuracy. It must be between 0.5 and 1.
     hidden_layer_sizes : sequence of int, default=()
         The widths of a network's hidden layers. With none, the model is linear.
         The limits are 100,000 hidden units and 250 million weights in all.
@@ -130,8 +136,12 @@ class RateConstrainedDPClassifier(
         For each constraint: its name under ``"constraint"``, its ``"bound"``, its
         privately estimated ``"value"`` on the training rows, that estimate's
         ``"standard_error"``, the ``"ignored_groups"`` that were too small to steer by
-        or to count, and a ``"status"``: "enforced", "missed", "too small", "idle", or
-        "uncertain" if the estimate is too noisy to tell whether the bound is met.
+        or to count, and a ``"status"``. That is "idle" if the constraint has nothing
+        to act on. With ``confidence`` it is otherwise "met" or "not met", as the
+        entry's ``"upper_limit"`` is within the bound or not. Without it, it is
+        "missed" if the estimate is clearly over the bound, "too small" if a group was
+        ignored, "uncertain" if the estimate is over by more than its standard error or
+        is too noisy to tell, and otherwise "enforced".
     coef_, intercept_ : ndarray
         The weights of a linear model.
     coefs_, intercepts_ : list of ndarray
@@ -192,6 +202,7 @@ class RateConstrainedDPClassifier(
         "delta": [DELTA],
         "constraints": [str, list, tuple, *CONSTRAINT_TYPES, None],
         "bound": [Interval(Real, 0, 1, closed="both")],
+        "confidence": [Interval(Real, 0.5, 1, closed="neither"), None],
         "histogram_noise": [StrOptions({"gaussian", "laplace"})],
         "classes": ["array-like", None],
         "groups": ["array-like", None],
@@ -211,6 +222,7 @@ class RateConstrainedDPClassifier(
         delta: float = 1e-5,
         constraints: Any = "demographic_parity",
         bound: float = 0.05,
+        confidence: float | None = None,
         hidden_layer_sizes: Any = (),
         activation: str = "relu",
         module: Any = None,
@@ -230,6 +242,7 @@ class RateConstrainedDPClassifier(
         self.delta = delta
         self.constraints = constraints
         self.bound = bound
+        self.confidence = confidence
         self.hidden_layer_sizes = hidden_layer_sizes
         self.activation = activation
         self.module = module
@@ -287,7 +300,8 @@ class RateConstrainedDPClassifier(
         Under a cap on false negatives, a row is predicted positive at a risk well below
         one half, and ``predict_proba`` must put it above one half. This method is free
         to disagree with ``predict``. It is Platt's sigmoid, fitted to private counts of
-        all groups together. An export does not have it.
+        all groups together. With over two classes it fits each against the rest, which
+        is less exact. An export does not have this method.
 
         Parameters
         ----------
@@ -372,6 +386,8 @@ class RateConstrainedDPClassifier(
         rng = self.generator("model")
         model = self._new_model(n_logits(len(classes)), rng, private=True)
         weights = model.initial_weights(rng)
+        last = model.layers(weights)[-1] if isinstance(model, Network) else None
+        intercepts = None if last is None else last[-1]
         cells, rng = groups * len(classes) + labels, self.generator()
         queries = PrivateQueries(model, X, cells, owners, system, plan, rng)
         n_reports = min(plan.n_steps, _PROGRESS_REPORTS)
@@ -381,15 +397,15 @@ class RateConstrainedDPClassifier(
                 queries, plan, X.shape[1], len(weights), *self._rate_and_norm()
             )
             measured = train(
-                queries, weights, system, plan, settings, report, n_reports
+                queries, weights, intercepts, system, plan, settings, report, n_reports
             )
             if not np.isfinite(weights).all():
                 raise ValueError("Training diverged. Lower learning_rate or clip_norm.")
             self.temperature_, self._risk_curves = calibrate(
                 queries, weights, len(classes)
             )
-        if isinstance(model, Network):  # so that a plain export has it too
-            model.layers(weights)[-1][:] /= self.temperature_
+        if last is not None:  # so that a plain export has it too
+            last /= self.temperature_
         self._set_weights(model, weights)
         self.n_steps_ = plan.n_steps
         self.learning_rate_ = float(settings.learning_rate)
@@ -422,6 +438,7 @@ class RateConstrainedDPClassifier(
             histogram_noise=histogram_noise,
             is_constrained=bool(resolve_constraints(self.constraints)),
             needs_row_norm=None in self._rate_and_norm(),
+            confidence=self.confidence,
         )
 
     def _planned_noise(self, n_rows: int | None) -> tuple[NoiseRecord, ...] | None:

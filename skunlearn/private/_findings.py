@@ -6,12 +6,13 @@ from typing import Any
 import numpy as np
 
 from .._rows._arguments import first_few
+from .._solvers.descent_ascent.limits import limit_of
 from .._solvers.descent_ascent.report import Measurement
 from .._solvers.descent_ascent.statistics import absent_groups, is_gap
 from .._solvers.descent_ascent.system import RateSystem
 from ..constraints import ConstraintWarning
 
-# A bound counts as missed beyond this many standard errors, and this tolerance.
+# A bound is missed beyond this many standard errors, and warned of past this tolerance.
 _MISSED_BY_ERRORS = 1.65
 _TOLERANCE = 0.005
 # A group is too small if its rate's standard error exceeds both the bound and this.
@@ -84,14 +85,29 @@ def _assess(
     name, bound, own = entry["constraint"], entry["bound"], system.owners == owner
     steered = system.comparisons(owner, measured.steered)
     rows = steered or system.comparisons(owner, own)
-    value, error = max(_value(row, measured) for row in rows)
+    estimates = [_value(row, measured) for row in rows]
+    value, error = max(estimates)
     ignored = own & ~measured.steered
     entry.update(
         value=value,
         standard_error=error,
-        status="enforced" if steered else "too small",
         ignored_groups=system.groups_of(ignored, groups),
     )
+    tolerable = np.maximum(abs(bound), _VAGUE_ERROR * system.units)
+    vague = ignored | own & (measured.steering_errors > tolerable)
+    if measured.limits is not None:
+        # Every group counts here, even one that training had to ignore.
+        every = system.comparisons(owner, own)
+        limit = max(limit_of(row, *measured.limits) for row in every)
+        entry.update(upper_limit=limit, status="met" if limit <= bound else "not met")
+        if limit > bound:
+            _warn(
+                f"The bound on {name!r} is not met with the confidence asked for: it "
+                f"is {bound:g}, the model measures {value:.3f}, and the truth may be "
+                f"as high as {limit:.3f}. Loosen it, or raise epsilon."
+            )
+            _warn_of_small(name, vague, groups, system)
+        return
     # Among many rates, noise alone takes some of them further out.
     doubt = max(_MISSED_BY_ERRORS, np.sqrt(2 * np.log(sum(map(len, rows)))))
     least = max(_value(row, measured, doubt)[0] for row in rows)
@@ -99,30 +115,40 @@ def _assess(
     telling = max(_VAGUE_ERROR * unit, _VAGUE_SHARE_OF_BOUND * abs(bound))
     worst_cases = (_value(row, measured, -doubt) for row in steered)
     hiding = [noise for most, noise in worst_cases if most > bound and noise > telling]
-    if least > bound + _TOLERANCE * unit:
+    if least > bound:
         entry["status"] = "missed"
+    elif ignored.any():
+        entry["status"] = "too small"
+    elif hiding or any(each - noise > bound for each, noise in estimates):
+        entry["status"] = "uncertain"
+    else:
+        entry["status"] = "enforced"
+    is_far_off = least > bound + _TOLERANCE * unit
+    if is_far_off:
         _warn(
             f"The bound on {name!r} is probably missed: it is {bound:g}, and the model "
             f"measures {value:.3f} with a standard error of {error:.3f}. Loosen it, or "
             "raise epsilon or max_steps."
         )
-    elif hiding:
-        entry["status"] = "uncertain"
-    tolerable = np.maximum(abs(bound), _VAGUE_ERROR * system.units)
-    vague = ignored | own & (measured.steering_errors > tolerable)
+    _warn_of_small(name, vague, groups, system)
+    if hiding and not (is_far_off or vague.any()):
+        _warn(
+            f"There are too few rows at this epsilon to tell whether the bound on "
+            f"{name!r} is met: it is {bound:g}, the model measures {value:.3f}, and "
+            f"standard errors of up to {max(hiding):.3f} could hide a wide miss. "
+            "Measure it on other rows, or raise epsilon."
+        )
+
+
+def _warn_of_small(
+    name: str, vague: np.ndarray, groups: list, system: RateSystem
+) -> None:
     if vague.any():
         names = system.groups_of(vague, groups)
         subject = f"the groups {first_few(names)} are" if names else "a set of rows is"
         _warn(
             f"For {name!r}, {subject} too small to control at this epsilon, so the "
             "bound may not hold there. Merge small groups, or raise epsilon."
-        )
-    elif entry["status"] == "uncertain":
-        _warn(
-            f"There are too few rows at this epsilon to tell whether the bound on "
-            f"{name!r} is met: it is {bound:g}, the model measures {value:.3f}, and "
-            f"standard errors of up to {max(hiding):.3f} could hide a wide miss. "
-            "Measure it on other rows, or raise epsilon."
         )
 
 

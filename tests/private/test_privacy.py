@@ -30,6 +30,8 @@ VARIANTS = {
     "gaussian": {"constraints": "equalized_odds"},
     "laplace": {"histogram_noise": "laplace"},
     "id": {"privacy_unit": "id", "hidden_layer_sizes": (5,)},
+    "confident": {"confidence": 0.9, "constraints": "false_negative_rate"},
+    "confident laplace": {"confidence": 0.9, "histogram_noise": "laplace"},
     "three classes": {"classes": [0, 1, 2]},
     "three classes by id": {"classes": [0, 1, 2], "privacy_unit": "id"},
 }

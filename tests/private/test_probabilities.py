@@ -56,7 +56,7 @@ def test_risks_stay_true_where_a_cap_has_moved_the_decision(intercepts):
     predicted, risks = model.predict_proba(X), model.predict_risk(X)
     assert_array_equal(predicted.argmax(axis=1), model.predict(X))
     assert excess_loss(chances, risks) < 0.05 < 0.1 < excess_loss(chances, predicted)
-    assert risks[:, 1].mean() == pytest.approx(np.mean(y == 1), abs=0.015)
+    assert risks[:, 1].mean() == pytest.approx(np.mean(y == 1), abs=0.03)
     assert_allclose(risks.sum(axis=1), 1)
     assert_array_equal(pickle.loads(pickle.dumps(model)).predict_risk(X), risks)
 

@@ -8,8 +8,10 @@ damps it, and acts through a term linear in the logits, in which its noise avera
 
 import numpy as np
 
+from .limits import Limits
 from .plan import Plan
 from .queries import CellObjective
+from .shifter import Shifter
 from .system import RateSystem
 from .tracker import RateTracker
 
@@ -28,6 +30,13 @@ _TOLERABLE_NOISE = 0.016
 _MARGIN_IN_ERRORS = 0.6
 _LAG = 0.001
 _MOST_MARGIN_COST = 0.0012
+# With a confidence, aim inside by the census's limit, by this many standard errors of
+# census and steering together, and by this lag. But keep this share of the bound.
+_SURE_ERRORS = 1.5
+_SURE_LAG = 0.005
+_LEAST_SHARE_OF_BOUND = 0.2
+# Steering cannot tell a rate that is within this many standard errors from zero.
+_LEAST_AIM_IN_ERRORS = 1.5
 # A rate near 0 or 1 responds less to a cost, so the gains rise, up to this factor.
 _LEAST_RESPONSE = 0.14
 _SMOOTHING = 0.3
@@ -51,12 +60,17 @@ _SIGNS = np.array([1.0, -1.0])
 class Controller:
     """Turns each noisy histogram into the objective of the next step.
 
-    `pace` is the peak learning rate, times the length of a typical row.
+    `pace` is the peak learning rate, times the length of a typical row. A `shifter` is
+    told how far the caps are missed, and needs a plan with a confidence.
     """
 
-    def __init__(self, system: RateSystem, plan: Plan, pace: float) -> None:
+    def __init__(
+        self, system: RateSystem, plan: Plan, pace: float, shifter: Shifter | None
+    ) -> None:
         self._system, self._plan, self._pace = system, plan, pace
+        self._shifter = shifter
         self.tracker = RateTracker(system, plan)
+        self._census = None if plan.confidence is None else Limits(system)
         self._period = min(_STEPS_BETWEEN_REVIEWS, max(1, plan.n_steps // 10))
         self._integral = np.zeros(len(system))
         self._heaviest = self._boldness = 1.0
@@ -90,6 +104,11 @@ class Controller:
         multipliers[0] = self._integral
         multipliers[1] -= self._integral
         self.objective = self._objective(self._cell_costs(multipliers))
+        if self._shifter is not None:
+            caps, usable = (
+                system.split(v)[1] for v in (self._recent[-1], self._usable)
+            )
+            self._shifter.observe((caps - self._caps) * usable / self._rooms, schedule)
 
     def _review(self) -> None:
         """Adapt to the pools' sizes and rates, which change slowly."""
@@ -103,7 +122,10 @@ class Controller:
         self._set_responses(masses)
         self._set_limits(masses)
         self._set_gains(masses, errors)
-        self._set_aims(masses, errors)
+        if self._census is None:
+            self._set_aims(masses, errors)
+        else:
+            self._set_sure_aims(self._census, errors)
 
     def _set_responses(self, masses: np.ndarray) -> None:
         """Estimate how readily each statistic moves: 1 if its rates are near half."""
@@ -168,6 +190,36 @@ class Controller:
         self._half_widths = np.maximum(gap_bounds / 2 - gap_margins, 0.0)
         self._caps = cap_bounds - cap_margins
 
+    def _set_sure_aims(self, census: Limits, errors: np.ndarray) -> None:
+        """Aim so far inside that the census will probably confirm every bound."""
+        system, plan, tracker = self._system, self._plan, self.tracker
+        rates = tracker.rates.clip(1e-3, 1.0)
+        counts = rates * (plan.n_units * tracker.shares / rates.sum(axis=1))[:, None]
+        deviation = plan.noise["census"].multiplier
+        doubts = census.upper(counts, plan.census_reach).distances
+        spread = np.hypot(
+            census.upper(counts, deviation).distances, errors * system.units
+        )
+        # All must pass, so each needs more room where there are more.
+        n_tests = system.n_gaps * (system.n_groups - 1) + len(system.split(errors)[1])
+        margins = doubts + _SURE_ERRORS * np.sqrt(1 + np.log(n_tests) / 2) * spread
+        gap_margins, cap_margins = system.split(margins * self._usable)
+        gap_bounds, cap_bounds = system.split(system.bounds)
+        gap_lags, cap_lags = system.split(_SURE_LAG * system.units)
+
+        least = system.split(census.least())[1]
+        self._rooms = np.maximum(cap_bounds - least, 1e-100)
+        blur = _LEAST_AIM_IN_ERRORS * system.split(errors * system.units)[1]
+        lowest = least + blur.clip(_LEAST_SHARE_OF_BOUND * self._rooms, self._rooms / 2)
+        self._caps = np.maximum(cap_bounds - cap_margins - cap_lags, lowest)
+        if gap_margins.size:
+            widths = gap_bounds / 2 - _shared(gap_margins) - gap_lags
+            # What the least known group cannot give up, the others must.
+            widths += np.minimum(widths.min(axis=1, keepdims=True), 0.0)
+            self._half_widths = np.maximum(
+                widths, _LEAST_SHARE_OF_BOUND * gap_bounds / 2
+            )
+
     def _excess(self, values: np.ndarray) -> np.ndarray:
         """Return how far each statistic lies beyond what its constraint allows."""
         gaps, caps = self._system.split(values)
@@ -228,6 +280,13 @@ def outside_band(
     walked = np.minimum(np.maximum(left, 0.0) / np.maximum(falls, 1e-300), widths)
     centres = (knots[:, 0] + walked.sum(axis=1)).reshape(*shape[:-1], 1)
     return np.maximum(lower - centres, 0.0) + np.minimum(upper - centres, 0.0)
+
+
+def _shared(margins: np.ndarray) -> np.ndarray:
+    """Shrink each row's margins, so that any two still add up to their hypotenuse."""
+    least, second = np.sort(margins, axis=1)[:, :2].T[..., np.newaxis]
+    others = np.where(margins == least, second, least)
+    return margins**2 / (np.hypot(margins, others) + 1e-300)
 
 
 def _within(values: np.ndarray, limits: np.ndarray) -> np.ndarray:

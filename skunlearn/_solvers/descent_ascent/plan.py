@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from statistics import NormalDist
 
 from ...accounting import NoiseRecord, calibrate_noise
 
@@ -13,10 +14,12 @@ ERROR_CAP = 0.25
 _ROW_NORM_SHARE = 0.01
 _CENSUS_SHARE = 0.05
 _PLAIN_CENSUS_SHARE = 0.01  # it has only to notice a constant model
+_CONFIDENT_CENSUS_SHARE = 0.4
 _SCORES_SHARE = 0.03
 # The histogram's part of the steps' budget, at the first and at the last step. Late
 # gradients move the weights little, while late counts decide whether the bound is met.
 _HISTOGRAM_SHARES = (0.15, 0.55)
+_CONFIDENT_HISTOGRAM_SHARES = (0.2, 0.8)
 
 _BATCH_SIZE = 2048
 _MOST_SAMPLING_RATE = 0.25
@@ -32,6 +35,7 @@ class Plan:
     n_units: int
     histogram_noise: str
     noise: dict[str, NoiseRecord]
+    confidence: float | None
 
     @property
     def sampling_rate(self) -> float:
@@ -41,19 +45,34 @@ class Plan:
     def n_steps(self) -> int:
         return self.noise["steps"].count
 
+    @property
+    def census_variance(self) -> float:
+        census = self.noise["census"]
+        return census.multiplier**2 * (2.0 if census.distribution == "laplace" else 1.0)
+
+    @property
+    def census_reach(self) -> float:
+        """What the noise in an entry of the census stays below, with `confidence`."""
+        assert self.confidence is not None
+        return NormalDist().inv_cdf(self.confidence) * self.noise["census"].multiplier
+
     def step_multipliers(self, step: int) -> tuple[float, float]:
         """Return the noise multipliers of a step's gradient and of its histogram."""
         joint = self.noise["steps"].multiplier
         if self.histogram_noise == "laplace":
             return joint, self.noise["histograms"].multiplier
         # One Gaussian mechanism: the two inverse squares add up to that of `joint`.
-        first, last = _HISTOGRAM_SHARES
+        first, last = _histogram_shares(self.confidence)
         share = first + (last - first) * step / self.n_steps
         return joint / math.sqrt(1.0 - share), joint / math.sqrt(share)
 
     def count_variance(self, multiplier: float) -> float:
         """Return the variance of a histogram's entry under this multiplier."""
         return multiplier**2 * (2.0 if self.histogram_noise == "laplace" else 1.0)
+
+
+def _histogram_shares(confidence: float | None) -> tuple[float, float]:
+    return _HISTOGRAM_SHARES if confidence is None else _CONFIDENT_HISTOGRAM_SHARES
 
 
 def check_epsilon(epsilon: float) -> None:
@@ -71,6 +90,7 @@ def make_plan(
     histogram_noise: str,
     is_constrained: bool,
     needs_row_norm: bool,
+    confidence: float | None,
 ) -> Plan:
     """Choose what is not given, and calibrate the noise."""
     check_epsilon(epsilon)
@@ -90,13 +110,18 @@ def make_plan(
 
     wanted = {"steps": repeated("gaussian", 1.0)}
     if is_constrained and histogram_noise == "laplace":
-        share = sum(_HISTOGRAM_SHARES) / 2
+        share = sum(_histogram_shares(confidence)) / 2
         wanted["steps"] = repeated("gaussian", 1.0 - share)
         wanted["histograms"] = repeated("laplace", share)
     if needs_row_norm:
         wanted["row norm"] = once("gaussian", _ROW_NORM_SHARE)
-    share = _CENSUS_SHARE if is_constrained else _PLAIN_CENSUS_SHARE
-    wanted["census"] = once(histogram_noise, share)
+    if not is_constrained:
+        wanted["census"] = once("gaussian", _PLAIN_CENSUS_SHARE)
+    elif confidence is None:
+        wanted["census"] = once(histogram_noise, _CENSUS_SHARE)
+    else:  # the confidence limits need Gaussian noise
+        wanted["census"] = once("gaussian", _CONFIDENT_CENSUS_SHARE)
     wanted["scores"] = once("gaussian", _SCORES_SHARE)
     records = calibrate_noise(wanted.values(), epsilon, delta)
-    return Plan(n_units, histogram_noise, dict(zip(wanted, records, strict=True)))
+    noise = dict(zip(wanted, records, strict=True))
+    return Plan(n_units, histogram_noise, noise, confidence)

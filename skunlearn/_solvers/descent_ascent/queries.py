@@ -86,9 +86,17 @@ class PrivateQueries:
         return noise.add_gaussian(total, scale, self._rng)
 
     def constrained_step(
-        self, step: int, weights: np.ndarray, clip_norm: float, objective: CellObjective
+        self,
+        step: int,
+        weights: np.ndarray,
+        clip_norm: float,
+        objective: CellObjective,
+        shift: Any,
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Sum a batch's clipped gradients of `objective`, and count its predictions."""
+        """Sum a batch's clipped gradients of `objective`, and count its predictions.
+
+        The predictions are those of the logits plus `shift`.
+        """
         gradient_noise, histogram_noise = self._plan.step_multipliers(step)
         rows, units, forward = self._batch(weights)
         errors, limits = _errors_and_limits(
@@ -104,7 +112,8 @@ class PrivateQueries:
             # It is accounted for as a second mechanism, so it needs its own batch.
             rows, _, forward = self._batch(weights)
             outputs = forward.outputs
-        return gradient, self._blur(self._count(rows, outputs), histogram_noise)
+        counts = self._count(rows, outputs + shift)
+        return gradient, self._blur(counts, self._plan.histogram_noise, histogram_noise)
 
     def census(self, weights: np.ndarray) -> np.ndarray:
         """Count the predictions for all rows."""
@@ -112,7 +121,8 @@ class PrivateQueries:
             self._count(chunk, self._model.outputs(weights, self._X[chunk]))
             for chunk in self._chunks()
         )
-        return self._blur(counts, self._plan.noise["census"].multiplier)
+        record = self._plan.noise["census"]
+        return self._blur(counts, record.distribution, record.multiplier)
 
     def score_histograms(
         self, weights: np.ndarray, temperature: float, share: float
@@ -177,8 +187,8 @@ class PrivateQueries:
             self._cells[rows], predicted_codes(outputs), shares
         )
 
-    def _blur(self, counts: np.ndarray, scale: float) -> np.ndarray:
-        if self._plan.histogram_noise == "laplace":
+    def _blur(self, counts: np.ndarray, law: str, scale: float) -> np.ndarray:
+        if law == "laplace":
             return add_laplace(counts, scale, self._rng)
         return noise.add_gaussian(counts, scale, self._rng)
 

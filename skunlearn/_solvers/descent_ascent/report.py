@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
+from .limits import Limit, Limits
 from .plan import Plan
 from .system import RateSystem
 from .tracker import RateTracker
@@ -16,7 +17,8 @@ class Measurement(NamedTuple):
     """Estimates for each statistic, and whether one class gets every prediction.
 
     `errors` are those of `values`. `steering_errors` are those of the estimates that
-    training went by, for the statistics that it `steered`.
+    training went by, for the statistics that it `steered`. If the plan has a
+    confidence, `limits` are those of the statistics and of their negatives.
     """
 
     values: np.ndarray
@@ -24,6 +26,7 @@ class Measurement(NamedTuple):
     steered: np.ndarray
     steering_errors: np.ndarray
     looks_constant: bool
+    limits: tuple[Limit, Limit] | None = None
 
 
 def measure(
@@ -31,7 +34,7 @@ def measure(
 ) -> Measurement:
     """Estimate the statistics, with standard errors by the delta method."""
     n_classes, members = system.n_classes, system.members
-    noise = plan.count_variance(plan.noise["census"].multiplier)
+    noise = plan.census_variance
     looks_constant = _looks_constant(census, noise, plan.n_units)
     if tracker is None:
         empty = np.empty(0)
@@ -67,7 +70,14 @@ def measure(
         system.within(tracker.usable),
         np.sqrt(system.variances(tracker.errors**2)),
         looks_constant,
+        None if plan.confidence is None else _limits(system, plan, census),
     )
+
+
+def _limits(system: RateSystem, plan: Plan, census: np.ndarray) -> tuple[Limit, Limit]:
+    """Go by the census alone, whose noise the model cannot have adapted to."""
+    limits, counts, reach = Limits(system), system.members @ census, plan.census_reach
+    return limits.upper(counts, reach), limits.upper(counts, reach, sign=-1.0)
 
 
 def _looks_constant(census: np.ndarray, noise: float, n_units: int) -> bool:

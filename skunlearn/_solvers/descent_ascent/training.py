@@ -18,6 +18,7 @@ from .controller import Controller
 from .plan import ERROR_CAP, Plan
 from .queries import PrivateQueries
 from .report import Measurement, measure
+from .shifter import Shifter
 from .system import RateSystem
 
 # Little momentum, since it delays the model's answer to the controller.
@@ -75,14 +76,22 @@ def choose_settings(
 def train(
     queries: PrivateQueries,
     weights: np.ndarray,
+    intercepts: np.ndarray | None,
     system: RateSystem,
     plan: Plan,
     settings: Settings,
     report: Callable[[], None],
     n_reports: int,
 ) -> Measurement:
-    """Train `weights` in place, and measure the result."""
-    controller = Controller(system, plan, settings.pace) if len(system) else None
+    """Train `weights` in place, and measure the result.
+
+    `intercepts` is a view of the weights that are added to the logits, if any are.
+    """
+    controller = shifter = None
+    if len(system) and plan.confidence is not None and intercepts is not None:
+        shifter = Shifter(system, plan.n_steps)
+    if len(system):
+        controller = Controller(system, plan, settings.pace, shifter)
     peak, clip_norm, n_steps = settings.learning_rate, settings.clip_norm, plan.n_steps
     divisor = plan.n_units * plan.sampling_rate * clip_norm
     step = 0
@@ -90,8 +99,9 @@ def train(
     def gradient(weights: np.ndarray) -> np.ndarray:
         if controller is None:
             return queries.plain_step(weights, clip_norm) / divisor
+        shift = 0.0 if shifter is None else shifter.shift
         total, histogram = queries.constrained_step(
-            step, weights, clip_norm, controller.objective
+            step, weights, clip_norm, controller.objective, shift
         )
         controller.observe(step, histogram, _schedule(step, n_steps))
         return total / divisor
@@ -105,6 +115,8 @@ def train(
     rates = (peak * _schedule(each, n_steps) for each in range(n_steps))
     adam = Adam(peak, _ADAM_DECAYS)
     weights[:] = descend(weights, gradient, adam, rates, alpha=0.0, step_done=step_done)
+    if shifter is not None and intercepts is not None:
+        intercepts += shifter.shift
     tracker = None if controller is None else controller.tracker
     return measure(system, plan, tracker, queries.census(weights))
 

@@ -1,0 +1,86 @@
+"""One-sided confidence limits for the statistics, from counts with Gaussian noise."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from .system import RateSystem
+
+
+class Limit(NamedTuple):
+    """Each statistic's estimate, and how far above that its upper limit lies."""
+
+    values: np.ndarray
+    distances: np.ndarray
+
+
+class Limits:
+    """Splits each statistic into *terms*, one for each pool, and limits each term.
+
+    A term is a ratio of noisy counts, for which Fieller's limit is exact. Terms are
+    combined by adding the squares of their distances (Zou and Donner's method), or the
+    distances themselves if they share a bin, and so its noise.
+    """
+
+    def __init__(self, system: RateSystem) -> None:
+        self._system = system
+        entries = sparse.coo_matrix(system.weights)
+        pools, classes = np.divmod(entries.col, system.n_classes)
+        (self._owners, self._pools), terms = np.unique(
+            [entries.row, pools], axis=1, return_inverse=True
+        )
+        self._weights = np.zeros((len(self._pools), system.n_classes))
+        self._weights[terms.ravel(), classes] = entries.data / system.units[entries.row]
+        uses = sparse.csr_matrix(
+            system.pool_weights != 0, dtype=float
+        ) @ sparse.csr_matrix(system.members)
+        self._overlaps = uses.max(axis=1).toarray().ravel() > 1
+
+    def upper(self, counts: np.ndarray, reach: float, sign: float = 1.0) -> Limit:
+        """Limit `sign` times each statistic, from (pools, classes) `counts`.
+
+        `reach` is the noise's deviation in one bin, times the normal quantile.
+        """
+        system, weights, counts = (
+            self._system,
+            sign * self._weights,
+            counts[self._pools],
+        )
+        noise = reach**2 * system.bins_per_pool[self._pools]
+        sizes, sums = counts.sum(axis=1), np.sum(weights * counts, axis=1)
+        # The limit is the larger t with (sum - t size)^2 = noise |weights - t|^2.
+        a = sizes**2 - noise * system.n_classes
+        b = sums * sizes - noise * weights.sum(axis=1)
+        c = sums**2 - noise * np.sum(weights**2, axis=1)
+        least, most = weights.min(axis=1), weights.max(axis=1)
+        # If noise could explain a pool's size, its term could be anything.
+        is_known = (a > 0) & (sizes > 0)
+        values = np.divide(sums, sizes, out=most.copy(), where=is_known)
+        roots = b + np.sqrt(np.maximum(b**2 - a * c, 0.0)) * (reach > 0)
+        limits = np.divide(roots, a, out=most.copy(), where=is_known)
+        values = values.clip(least, most)
+        distances = limits.clip(values, most) - values
+        apart = np.sqrt(self._sum(distances**2))
+        distances = np.where(self._overlaps, self._sum(distances), apart)
+        return Limit(self._sum(values) * system.units, distances * system.units)
+
+    def least(self) -> np.ndarray:
+        """Return a value that each statistic cannot fall below."""
+        return self._sum(self._weights.min(axis=1)) * self._system.units
+
+    def _sum(self, terms: np.ndarray) -> np.ndarray:
+        return np.bincount(self._owners, terms, len(self._system))
+
+
+def limit_of(row: np.ndarray, above: Limit, below: Limit) -> float:
+    """Return the upper limit of a cap, or the largest of those of a gap's pairs."""
+    if len(row) == 1:
+        return float(above.values[row[0]] + above.distances[row[0]])
+    lows, downs = below.values[row], below.distances[row]
+    return max(
+        float(np.max(value + lows + np.hypot(up, downs), where=row != high, initial=0))
+        for high, value, up in zip(
+            row, above.values[row], above.distances[row], strict=True
+        )
+    )
