@@ -36,7 +36,7 @@ _UNIT_BINS, _NEAR_BINS = _Bins(200, 1e-4), _Bins(14, 3e-3)
 
 
 class Moments(NamedTuple):
-    """The estimates, and whether the noise left nothing to go by."""
+    """The estimates, and whether the deviation is lost in the noise."""
 
     mean: float
     deviation: float
@@ -68,9 +68,8 @@ class PrivateColumns:
 
     def moments(self, values: np.ndarray, low: float, high: float) -> Moments:
         """Estimate one column's moments within its bounds, in `N_RELEASES` releases."""
-        low, high, n_bins = self.narrow(values, min(max(0.0, low), high), low, high)
-        mean, deviation, is_hidden = self.refine(values, low, high, n_rounds=1)
-        return Moments(mean, deviation, is_hidden and not n_bins)
+        low, high, _ = self.narrow(values, min(max(0.0, low), high), low, high)
+        return self.refine(values, low, high, n_rounds=1)
 
     def narrow(
         self, values: np.ndarray, centre: float, low: float, high: float

@@ -22,6 +22,7 @@ from sklearn.preprocessing import (
     OneHotEncoder,
     OrdinalEncoder,
     PolynomialFeatures,
+    SplineTransformer,
     StandardScaler,
 )
 
@@ -159,6 +160,10 @@ def _is_fixed_by_parameters(step: Any) -> bool:
     if type(step) is SimpleImputer:
         keeps_columns = step.keep_empty_features and not step.add_indicator
         return step.strategy == "constant" and keeps_columns
+    if type(step) is SplineTransformer:
+        # Its sparse output can fill one row's gap with the least of the other rows.
+        takes_gaps = getattr(step, "handle_missing", None) == "zeros"
+        return not (isinstance(step.knots, str) or (step.sparse_output and takes_gaps))
     return False
 
 

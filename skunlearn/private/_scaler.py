@@ -68,7 +68,8 @@ class PrivateScaler(OneToOneFeatureMixin, TransformerMixin, BaseUnlearner):
     Attributes
     ----------
     mean_, scale_ : ndarray of shape (n_features,)
-        The estimates. A deviation that is lost in the noise is rounded up.
+        The estimates. A deviation that is lost in the noise is rounded up, and ``fit``
+        warns of it.
     certificate_ : Certificate
         The guarantee of the latest fit or request.
     history_ : list of Certificate
@@ -225,7 +226,8 @@ class PrivateScaler(OneToOneFeatureMixin, TransformerMixin, BaseUnlearner):
             warnings.warn(
                 f"There are too few {self.privacy_unit}s at epsilon={self.epsilon} to "
                 f"find the scale of {first_few(self.get_feature_names_out()[hidden])}, "
-                "so it follows from the bounds. Tighten them, or raise epsilon.",
+                "which is lost in the noise and may be far too large. Tighten the "
+                "bounds, raise epsilon, or use PrivateEncoder.",
                 stacklevel=2,
             )
         return Outcome(

@@ -8,7 +8,12 @@ from oracles import reloaded
 from sklearn import pipeline as stock
 from sklearn.compose import make_column_transformer
 from sklearn.model_selection import GridSearchCV
-from sklearn.preprocessing import MinMaxScaler, Normalizer, StandardScaler
+from sklearn.preprocessing import (
+    MinMaxScaler,
+    Normalizer,
+    SplineTransformer,
+    StandardScaler,
+)
 
 from skunlearn import (
     PartialUnlearningWarning,
@@ -86,6 +91,25 @@ def test_a_step_without_privacy_is_named():
     with pytest.warns(PartialUnlearningWarning, match="standardscaler"):
         (entry,) = model.unlearn(0).certificate_.not_covered
     assert "standardscaler" in entry
+
+
+@pytest.mark.parametrize("knots", ["uniform", "quantile", [[-3, -3], [0, 0], [3, 3]]])
+def test_splines_learn_nothing_if_their_knots_are_given(knots):
+    model = make_pipeline(SplineTransformer(knots=knots), classifier()).fit(X, y)
+    other = SplineTransformer(knots=knots).fit(X[:9])
+    is_fixed = np.array_equal(model[0].transform(X), other.transform(X))
+    assert is_fixed != isinstance(knots, str)
+    assert model.certificate_.protects_retained == is_fixed
+    assert (model.certificate_.not_covered == ()) == is_fixed
+
+
+def test_sparse_splines_that_take_gaps_are_not_trusted():
+    if not hasattr(SplineTransformer(), "handle_missing"):
+        pytest.skip("this scikit-learn refuses gaps")
+    step = SplineTransformer(
+        knots=[[-3, -3], [3, 3]], sparse_output=True, handle_missing="zeros"
+    )
+    assert make_pipeline(step, classifier()).fit(X, y).certificate_.not_covered
 
 
 def test_a_scaler_private_for_rows_does_not_cover_ids():

@@ -50,6 +50,7 @@ def test_an_outlier_is_not_stored():
     assert_allclose(spoilt.scale_, clean.scale_, rtol=0.02)
 
 
+@pytest.mark.filterwarnings("ignore:There are too few")
 def test_a_rare_value_is_not_blown_up():
     flag = np.zeros((5000, 1))
     flag[:3] = 1
@@ -61,6 +62,14 @@ def test_a_rare_value_is_not_blown_up():
 def test_too_few_rows_warn():
     with pytest.warns(UserWarning, match="too few rows.*'x0'"):
         PrivateScaler(random_state=0).fit(X[:20, :1])
+
+
+@pytest.mark.parametrize(("centre", "spread"), [(2010, 1), (1.7e9, 1e4), (-5e5, 3)])
+def test_a_scale_that_is_far_too_large_warns(centre, spread):
+    rows = np.random.default_rng(0).normal([0, centre], [1, spread], (2000, 2))
+    with pytest.warns(UserWarning, match="scale of 'x1', which is lost in the noise"):
+        scaler = PrivateScaler((-2e9, 2e9), random_state=0).fit(rows)
+    assert scaler.scale_[1] > 5 * spread
 
 
 def test_export_inverse_and_request():
