@@ -18,6 +18,7 @@ TOPICS = [
     "linear",
     "pipeline",
     "private",
+    "raw",
     "sgd",
     "torch",
     "baselines",

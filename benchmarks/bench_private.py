@@ -62,14 +62,14 @@ def _fits(split, groups, seeds=SEEDS, **params):
     ]
 
 
-def _mean(case, measure, values, **targets):
+def mean_figure(case, measure, values, **targets):
     spread = f"{min(values):.3f} to {max(values):.3f}"
     return Figure(case, measure, float(np.mean(values)), detail=spread, **targets)
 
 
 def _accuracy(case, models, split, at_least=None):
     scores = [model.score(split.X_test, split.y_test) for model in models]
-    return _mean(case, "accuracy", scores, at_least=at_least)
+    return mean_figure(case, "accuracy", scores, at_least=at_least)
 
 
 def _rates(constraint, models, X, y, groups):
@@ -99,7 +99,7 @@ def _table(data):
         yield _accuracy(case, models, split, accuracy)
         if constraint:
             rates = _rates(constraint, models, split.X, split.y, groups)
-            yield _mean(case, "rate", rates, at_most=rate)
+            yield mean_figure(case, "rate", rates, at_most=rate)
 
 
 def _small_groups(acs):
@@ -109,9 +109,11 @@ def _small_groups(acs):
     yield _accuracy(case, models, acs)
     large = np.bincount(race)[race] >= 100
     rates = _rates(PARITY, models, acs.X[large], acs.y[large], race[large])
-    yield _mean(case, "rate, the 6 groups of 100 rows or more", rates)
+    yield mean_figure(case, "rate, the 6 groups of 100 rows or more", rates)
     rates = _rates(PARITY, models, acs.X, acs.y, race)
-    yield _mean(case, "rate, with the 3 groups that it warns are too small", rates)
+    yield mean_figure(
+        case, "rate, with the 3 groups that it warns are too small", rates
+    )
 
 
 def _network(mnist):
@@ -124,7 +126,7 @@ def _network(mnist):
     case += ", false negative rate 0.1 for each digit"
     models = _fits(mnist, None, constraints=cap, bound=0.1, **params)
     yield _accuracy(case, models, mnist)
-    yield _mean(case, "rate", _rates(cap, models, mnist.X, mnist.y, None))
+    yield mean_figure(case, "rate", _rates(cap, models, mnist.X, mnist.y, None))
 
 
 def _speed(adult):
@@ -142,7 +144,7 @@ def _speed(adult):
     peers = {
         "fairlearn": (
             seconds(lambda: fair.fit(adult.X, adult.y, sensitive_features=sex)),
-            15,
+            25,
         ),
         "Opacus": (_opacus_seconds(adult), 5),
     }

@@ -24,6 +24,7 @@ class Split(NamedTuple):
     y_test: np.ndarray
     raw: pd.DataFrame
     raw_test: pd.DataFrame
+    columns: Any = None  # of a table: those that the features were made from
 
 
 ADULT_TARGET_AND_SPLIT = ["income", "split"]
@@ -48,7 +49,7 @@ def _encode(train, test, target, numbers, categories=()):
     X = np.ascontiguousarray(encoder.fit_transform(train))
     X_test = np.ascontiguousarray(encoder.transform(test))
     y, y_test = np.asarray(target(train)), np.asarray(target(test))
-    return Split(X, y, X_test, y_test, train, test)
+    return Split(X, y, X_test, y_test, train, test, [*numbers, *categories])
 
 
 class Datasets:
