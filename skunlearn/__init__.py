@@ -22,6 +22,7 @@ _HOME = {
     "RewindToDeleteClassifier": "sgd",
     "RewindToDeleteRegressor": "sgd",
     "ShardedUnlearner": "ensemble",
+    "adopt": "ensemble",
     "unlearn": "pipeline",
 }
 _SUBMODULES = {
@@ -34,6 +35,7 @@ _SUBMODULES = {
     "metrics",
     "model_selection",
     "plot",
+    "store",
     "theory",
 }
 
@@ -54,12 +56,13 @@ __all__ = [
     "RewindToDeleteRegressor",
     "ShardedUnlearner",
     "__version__",
+    "adopt",
     "unlearn",
 ]
 
 if TYPE_CHECKING:
     from .certificate import Certificate
-    from .ensemble import RetrainUnlearner, ShardedUnlearner
+    from .ensemble import RetrainUnlearner, ShardedUnlearner, adopt
     from .exceptions import PartialUnlearningWarning
     from .linear_model import (
         CoreSwapLogistic,

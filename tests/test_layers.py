@@ -11,17 +11,19 @@ import skunlearn
 
 LAYERS = [
     {"exceptions", "_compat", "_random", "_state", "_version"},
-    {"_parameters", "_nested", "accounting"},
+    {"_folder", "_parameters", "_nested", "accounting"},
     {"mechanisms", "constraints", "_rows", "_digest"},
     {"certificate", "theory", "_models", "_refit"},
     {"_solvers"},
     {"base"},
     {"_networks"},
-    {"linear_model", "sgd", "private", "ensemble"},
+    {"linear_model", "sgd", "private", "ensemble", "store"},
     {"pipeline", "metrics"},
     {"model_selection"},
     {"audit"},
     {"plot"},
+    {"_cli"},
+    {"__main__"},
 ]
 LAYER = {name: number for number, names in enumerate(LAYERS) for name in names}
 ROOT = Path(skunlearn.__file__).parent

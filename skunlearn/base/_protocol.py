@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any, Literal, NamedTuple
+from contextlib import AbstractContextManager
+from typing import Any, Literal, NamedTuple, Protocol
 
 import numpy as np
 
 from .._rows import Keeps
 from .._solvers.linear.coordinates import Rescaling
-from ..certificate import Guarantee
+from ..certificate import Guarantee, RequestId
 
 
 class Change(NamedTuple):
@@ -21,7 +22,7 @@ class Change(NamedTuple):
         Sorted positions. Either may be empty, and a correction has both.
     by_id : bool
         Whether the rows that leave were named by their ids.
-    request_id : str, int or None
+    request_id : str, int, tuple of them, or None
         The caller's reference.
     rescaling : (scale, shift) or None
         How a pipeline's scalers have moved the stored features. Only skunlearn's
@@ -38,7 +39,7 @@ class Change(NamedTuple):
     removed: np.ndarray
     added: np.ndarray
     by_id: bool = False
-    request_id: str | int | None = None
+    request_id: RequestId = None
     rescaling: Rescaling | None = None
 
 
@@ -83,3 +84,26 @@ class Tags(NamedTuple):
     digested: tuple[str, ...] | None = None
     #: Whether it fits its parameters themselves, as a pipeline does its steps.
     fits_in_place: bool = False
+    #: Whether it was trained elsewhere, perhaps on people who are not among its rows.
+    is_adopted: bool = False
+
+
+class Layout(NamedTuple):
+    """How a folder should hold an estimator, so that a change touches little of it."""
+
+    #: The columns whose sums the store keeps, for ``RowStore.scatter``.
+    summed: tuple[str, ...] = ()
+    #: The attributes that are lists, of which each item has a file of its own.
+    in_parts: tuple[str, ...] = ()
+    #: Whether its cache depends on the retained rows alone, and so may be kept.
+    keeps_cache: bool = False
+
+
+class Keeper(Protocol):
+    """Makes an estimator's changes durable."""
+
+    def check(self, is_fit: bool) -> None:
+        """Raise if a change may not begin."""
+
+    def recording(self, estimator: Any) -> AbstractContextManager[None]:
+        """Record the commit that is made inside, or else undo it."""

@@ -7,8 +7,11 @@ all that another package may know of an estimator's record.
 
 from __future__ import annotations
 
+import inspect
+import json
 import threading
 import weakref
+from collections.abc import Iterator
 from datetime import datetime, timezone
 from numbers import Integral
 from typing import TYPE_CHECKING, Any
@@ -19,12 +22,21 @@ from sklearn.utils.validation import check_is_fitted
 from .._compat import SETTINGS
 from .._digest import DIGEST_VERSION, RUN_TIME_PARAMETERS, model_digest
 from .._random import seed_from
-from .._rows import Batch, Request, RowStore, check_aligned, kept, open_rows
+from .._rows import (
+    Batch,
+    Lookup,
+    Request,
+    RowStore,
+    check_aligned,
+    kept,
+    open_rows,
+    parse_ids,
+)
 from .._state import shallow_copy
 from .._version import __version__
-from ..certificate import certificate_of
+from ..certificate import MAX_TICKETS_LENGTH, RequestId, certificate_of
 from ._history import History
-from ._protocol import Change, Outcome, Tags
+from ._protocol import Change, Keeper, Layout, Outcome, Tags
 
 if TYPE_CHECKING:
     from .._solvers.linear.coordinates import Rescaling
@@ -34,6 +46,8 @@ _MAX_REQUEST_ID_LENGTH = 10_000
 
 # Kept apart from the estimators, since a lock cannot be copied or saved.
 _LOCKS: weakref.WeakKeyDictionary[Any, Any] = weakref.WeakKeyDictionary()
+#: For an estimator that was opened from a folder, what writes its changes there.
+KEEPERS: weakref.WeakKeyDictionary[Any, Keeper] = weakref.WeakKeyDictionary()
 
 
 def lock_of(estimator: BaseUnlearner) -> Any:
@@ -50,6 +64,10 @@ def as_fitted(estimator: Any) -> Any:
 
 def tags_of(estimator: BaseUnlearner) -> Tags:
     return as_fitted(estimator).__unlearning_tags__()
+
+
+def layout_of(estimator: BaseUnlearner) -> Layout:
+    return as_fitted(estimator)._layout()
 
 
 def is_step(estimator: Any) -> bool:
@@ -73,6 +91,18 @@ def has_record(estimator: Any) -> bool:
     return "_history" in vars(estimator)
 
 
+def id_type(estimator: BaseUnlearner) -> type[str] | type[int] | None:
+    """Return the type of a fitted estimator's ids, or None if it keeps none."""
+    rows = estimator._rows
+    return None if not rows.has_ids else str if rows.has_string_ids else int
+
+
+def look_up(estimator: BaseUnlearner, ids: Any) -> Lookup:
+    """Tell which of some ids an estimator holds, and which have near misses."""
+    with lock_of(estimator):
+        return estimator._rows.look_up(ids)
+
+
 def check_certified(estimator: BaseUnlearner) -> None:
     if not has_record(estimator):
         message = (
@@ -94,6 +124,8 @@ def snapshot(params: dict[str, Any]) -> dict[str, Any]:
 class Transaction:
     """One release of one estimator. ``draft`` is None until there is one to commit."""
 
+    _keeper: Keeper | None = None
+
     def __init__(self, estimator: BaseUnlearner, request_id: Any = None) -> None:
         self.estimator = estimator
         self.request_id = _check_request_id(request_id)
@@ -110,7 +142,13 @@ class Transaction:
                 f"This {type(estimator).__name__} is the last step of a skunlearn "
                 "Pipeline, which holds the raw rows. Call this method on the pipeline."
             )
-        return cls(estimator, request_id)
+        return cls(estimator, request_id)._allowed(is_fit=False)
+
+    def _allowed(self, is_fit: bool) -> Transaction:
+        if KEEPERS and (keeper := KEEPERS.get(self.estimator)):
+            keeper.check(is_fit)
+            self._keeper = keeper
+        return self
 
     @property
     def rows(self) -> RowStore:
@@ -122,6 +160,7 @@ class Transaction:
         self, X: Any, y: Any, sample_ids: Any, params: dict[str, Any]
     ) -> None:
         """Make a blank draft, and give it the rows."""
+        self._allowed(is_fit=True)
         given = self.estimator.get_params(deep=False)
         draft = self.draft = shallow_copy(self.estimator)
         draft.__dict__ = {
@@ -152,7 +191,12 @@ class Transaction:
             raise ValueError("Give exactly one of idx (positions) and ids.")
         if errors not in ("raise", "ignore"):
             raise ValueError(f"errors must be 'raise' or 'ignore', got {errors!r}.")
-        return self.rows.resolve(idx, ids, skip_unknown=errors == "ignore")
+        ids = list(ids) if isinstance(ids, Iterator) else ids
+        request = self.rows.resolve(idx, ids, skip_unknown=errors == "ignore")
+        if request is None and ids is not None and tags_of(self.estimator).is_adopted:
+            # It may have been trained on these people, though it has no row of theirs.
+            return Request(by_id=True) if len(parse_ids(ids, "ids")) else None
+        return request
 
     def read(self, X: Any, y: Any, sample_ids: Any, params: dict[str, Any]) -> Batch:
         """Check the rows that are to arrive."""
@@ -193,6 +237,13 @@ class Transaction:
         copy._rows, copy._cache = copy._rows.staged(Request()), None
         _fill(as_fitted(copy), *table)
 
+    def borrow(self, lender: RowStore) -> bool:
+        """Begin from a copy whose X is another store's, if that one keeps its sums."""
+        if (rows := self.rows.borrowing(lender)) is not None:
+            self.estimator = copy = shallow_copy(self.estimator)
+            copy._rows, copy._cache = rows, None
+        return rows is not None
+
     def purge(self) -> None:
         """Drop the caches, and certify the same release again."""
         draft = self.draft = as_fitted(self.estimator)
@@ -209,6 +260,12 @@ class Transaction:
 
     def commit(self) -> None:
         """Become the draft. Once begun, this runs to its end even if interrupted."""
+        if self._keeper is None:
+            return self._become_draft()
+        with self._keeper.recording(self.estimator):
+            self._become_draft()
+
+    def _become_draft(self) -> None:
         try:
             _become(self.estimator, self.draft)
         except BaseException:
@@ -278,8 +335,20 @@ def _read(
     draft: Any, X: Any, y: Any, sample_ids: Any, params: dict[str, Any], reset: bool
 ) -> Batch:
     params = {name: value for name, value in params.items() if value is not None}
+    if params:
+        _check_takes(draft, params)
     check_aligned(X, y, sample_ids=sample_ids, **params)
     return Batch.of(draft.read_rows(X, y, reset=reset, **params), sample_ids)
+
+
+def _check_takes(draft: Any, params: dict[str, Any]) -> None:
+    taken = inspect.getfullargspec(draft.read_rows)
+    if not taken.varkw and (extra := params.keys() - {*taken.args, *taken.kwonlyargs}):
+        raise TypeError(
+            f"{type(draft).__name__} takes no {min(extra)}."
+            + " That is the third argument of partial_fit, so pass sample_ids by name."
+            * (min(extra) == "sample_weight")
+        )
 
 
 def _fill(draft: Any, X: Any, y: Any, params: dict[str, Any]) -> None:
@@ -301,14 +370,26 @@ def _become(live: Any, draft: Any) -> None:
         state.pop("_parts", None)
 
 
-def _check_request_id(request_id: Any) -> str | int | None:
-    if request_id is None:
-        return None
-    if isinstance(request_id, Integral) and not isinstance(request_id, bool):
-        return int(request_id)
-    if isinstance(request_id, str) and len(request_id) <= _MAX_REQUEST_ID_LENGTH:
-        return str.__str__(request_id)
+def _check_request_id(request_id: Any) -> RequestId:
+    if not isinstance(request_id, list | tuple):
+        return None if request_id is None else _check_ticket(request_id)
+    tickets = tuple(map(_check_ticket, request_id))
+    # As a certificate's JSON has them, each on a line of its own.
+    length = len(json.dumps(tickets, separators=(",\n    ", ":")))
+    if length > MAX_TICKETS_LENGTH:
+        raise ValueError(
+            f"The tickets in request_id take {length:,} characters as JSON, and the "
+            f"limit is {MAX_TICKETS_LENGTH:,}. Split the request."
+        )
+    return tickets or None
+
+
+def _check_ticket(ticket: Any) -> str | int:
+    if isinstance(ticket, Integral) and not isinstance(ticket, bool):
+        return int(ticket)
+    if isinstance(ticket, str) and len(ticket) <= _MAX_REQUEST_ID_LENGTH:
+        return str.__str__(ticket)
     raise ValueError(
         f"request_id must be an integer or a string of at most "
-        f"{_MAX_REQUEST_ID_LENGTH:,} characters, got {request_id!r:.60}."
+        f"{_MAX_REQUEST_ID_LENGTH:,} characters, or a list of them, got {ticket!r:.60}."
     )

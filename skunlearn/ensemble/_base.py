@@ -87,12 +87,16 @@ class BaseRefitter(MetaEstimatorMixin, BaseUnlearner):
         """
         with lock_of(self):
             exported, rows = super().export(), self._rows
+            # An adopted model never saw the stored rows, and may not take them.
+            is_adopted = self.__unlearning_tags__().is_adopted
             with FitCall(**self._call).settings():
                 found = (
                     part
                     for model, positions in self._fitted_on(exported, rows)
                     for part in parts_with_rows(
-                        model, rows.take("X", positions), "estimator"
+                        model,
+                        None if is_adopted else rows.take("X", positions),
+                        "estimator",
                     )
                 )
                 if part := next(found, None):
@@ -168,7 +172,7 @@ class BaseRefitter(MetaEstimatorMixin, BaseUnlearner):
 
     def _exact(self, rows: RowStore, mechanism: str, *assumptions: str) -> Guarantee:
         survivors = Survivors(assumptions).plus(Survivors.restore(self._survivors))
-        if len(rows.removed):
+        if len(rows.removed) or self.__unlearning_tags__().is_adopted:
             warn_of_partial(survivors.not_covered)
         return Guarantee(kind="exact", mechanism=mechanism, **survivors._asdict())
 
@@ -179,11 +183,10 @@ class BaseRefitter(MetaEstimatorMixin, BaseUnlearner):
         del state["_assumptions"], state["_not_covered"]
         self._note(call, self._fit_params["estimator"], rows.retained("X"))
 
-    def __getstate__(self) -> dict[str, Any]:
+    def _parameter_to_save(self, name: str) -> Any:
         # The caller's own object may have been fitted, on rows since deleted.
-        saved = super().__getstate__()
-        saved["params"]["estimator"] = clone(self.estimator, safe=False)
-        return saved
+        value = super()._parameter_to_save(name)
+        return clone(value, safe=False) if name == "estimator" else value
 
     def __sklearn_tags__(self) -> Any:
         tags, inner = super().__sklearn_tags__(), get_tags(self.estimator)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -24,7 +25,7 @@ from .._solvers.linear.ledger import Ledger
 from .._solvers.linear.ridge import solve_ridge
 from .._state import on_one_state
 from ..base import Change, Guarantee, Outcome
-from ..base._protocol import Tags
+from ..base._protocol import Layout, Tags
 from ..base._transaction import Transaction, lock_of
 from ._base import COMMON_CONSTRAINTS, LinearUnlearner, checked_weights
 from ._dask import DaskSupport, lazy_on_dask
@@ -158,7 +159,7 @@ class CoreSwapRidge(
         *,
         ids: Any = None,
         errors: str = "raise",
-        request_id: str | int | None = None,
+        request_id: str | int | Sequence[str | int] | None = None,
         X: Any = None,
         y: Any = None,
         sample_weight: Any = None,
@@ -179,7 +180,7 @@ class CoreSwapRidge(
         errors : {"raise", "ignore"}, default="raise"
             What to do about unknown ids, rows that are already deleted, and rows of
             ``X`` that the request does not name.
-        request_id : str or int, default=None
+        request_id : str, int or a list of them, default=None
             Your reference for the request, such as a ticket number. It is kept in
             the certificate, so it should not identify the person.
         X, y, sample_weight : array-like, default=None
@@ -310,6 +311,8 @@ class CoreSwapRidge(
             self.coef_ = self.coef_[0]
         if not self._target_shape:
             self.intercept_ = self.intercept_[0]
+        if rows.scatter() is not None:  # the store's sums serve the next change too
+            cache = None
         return Outcome(
             guarantee if ledger is None else replace(guarantee, covers="weights"), cache
         )
@@ -364,3 +367,7 @@ class CoreSwapRidge(
             return tags._replace(keeps="fingerprints", is_downdated=False)
         # With no penalty, which of several optima is shortest depends on the scales.
         return tags if self.alpha else tags._replace(follows="nothing")
+
+    def _layout(self) -> Layout:
+        layout = super()._layout()
+        return layout._replace(summed=("X", "y")) if layout.summed else layout
