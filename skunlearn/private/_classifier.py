@@ -166,6 +166,7 @@ class RateConstrainedDPClassifier(
 
     See Also
     --------
+    PrivateEncoder : Makes features of a raw table without voiding the guarantee.
     PrivateScaler : Standardises features without voiding the guarantee.
     skunlearn.model_selection.privacy_spent : The budget of a whole search.
 

@@ -43,7 +43,8 @@ def warn_of_scale() -> None:
     """Warn that the rows are far longer than the defaults allow for."""
     _warn(
         "The features look unscaled: a private estimate finds the rows far longer than "
-        "standardised ones. Accuracy may be poor. Put a PrivateScaler in front.",
+        "standardised ones. Accuracy may be poor. Put a PrivateEncoder or a "
+        "PrivateScaler in front.",
         UserWarning,
     )
 

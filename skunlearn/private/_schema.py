@@ -99,10 +99,11 @@ def _polars_numbers(column: Any) -> np.ndarray:
 
 
 def _days(column: Any) -> np.ndarray:
-    kind = f"{column.dtype.kind}8[us]"
-    times = (
-        column.to_numpy(kind) if hasattr(column, "to_numpy") else column.astype(kind)
-    )
+    kind = np.dtype(f"{column.dtype.kind}8[us]")
+    if isinstance(column, np.ndarray):
+        times = column.astype(kind)
+    else:
+        times = column.to_numpy(kind, na_value=kind.type("NaT", "us"))
     return np.where(np.isnat(times), np.nan, times.view(np.int64) / _MICROSECONDS_A_DAY)
 
 

@@ -109,6 +109,15 @@ def test_the_same_table_in_other_types_gives_the_same_encoder():
         assert_allclose(encoder.transform(FRAME), expected)
 
 
+@pytest.mark.parametrize("kind", ["date32[pyarrow]", "timestamp[us][pyarrow]"])
+def test_arrow_dates_with_gaps_are_read_as_days(kind):
+    pytest.importorskip("pyarrow")
+    dates = FRAME[["joined"]].where(FRAME["owner"], axis=0)
+    assert_allclose(
+        fit(dates).transform(dates.astype(kind)), fit(dates).transform(dates)
+    )
+
+
 def test_unseen_missing_and_extreme_values_are_encoded():
     encoder = fit().set_output(transform="pandas")
     odd = dict.fromkeys(COLUMNS) | {"town": "hull", "age": math.inf}

@@ -120,6 +120,15 @@ def test_dp_accounting_confirms_a_pipelines_total():
     assert certificate.matches(ours.export())
 
 
+def test_a_pipeline_hands_its_ids_to_the_encoder():
+    unit, ids = {"privacy_unit": "id"}, np.arange(len(FRAME)) // 2
+    model = make_pipeline(PrivateEncoder(**unit), classifier(**unit))
+    certificate = model.fit(FRAME, LABEL, sample_ids=ids).unlearn(ids=3).certificate_
+    assert (certificate.unit, certificate.not_covered) == ("id", ())
+    assert certificate.epsilon == pytest.approx(confirmed_epsilon(certificate), 1e-3)
+    assert certificate.epsilon > 1.03
+
+
 def test_each_refit_of_the_encoder_adds_its_threshold_to_delta():
     model = make_pipeline(
         PrivateEncoder(delta=1e-5), classifier(keep_data=True, delta=1e-5)
