@@ -10,7 +10,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from .._compat import CallbackSupportMixin, Interval, StrOptions, progress
 from .._digest import attributes
-from .._models.losses import n_logits
+from .._models.losses import n_logits, probabilities
 from .._models.network import Network
 from .._networks import NETWORK_CONSTRAINTS, NetworkClassifierMixin
 from .._parameters import AUTO, COUNT, DELTA, POSITIVE, PRIVACY_UNIT
@@ -148,7 +148,8 @@ class RateConstrainedDPClassifier(
         The weights of each layer.
     temperature_ : float
         What the trained logits were divided by to calibrate them. The weights above
-        include it, and those of ``to_module()`` do not.
+        include it. A ``module``'s do not, so its ``decision_function`` and
+        ``to_module()`` give the logits before that division.
     n_steps_ : int
         The number of steps that ran.
     learning_rate_, clip_norm_ : float
@@ -295,6 +296,25 @@ class RateConstrainedDPClassifier(
         )
 
     @on_one_state
+    def predict_proba(self, X: Any) -> np.ndarray:
+        """Return calibrated probabilities, whose largest is that of ``predict``.
+
+        Where a cap on an error rate has moved the decision, they move with it, and are
+        not the true chances. Use :meth:`predict_risk` for those.
+
+        Parameters
+        ----------
+        X : {array-like, sparse matrix} of shape (n_samples, n_features)
+            The rows to score.
+
+        Returns
+        -------
+        ndarray of shape (n_samples, n_classes)
+            Probabilities, in the order of ``classes_``.
+        """
+        return probabilities(self._calibrated_logits(X))
+
+    @on_one_state
     def predict_risk(self, X: Any) -> np.ndarray:
         """Return each class's chance, corrected for how the decision was moved.
 
@@ -314,7 +334,7 @@ class RateConstrainedDPClassifier(
         ndarray of shape (n_samples, n_classes)
             Probabilities, in the order of ``classes_``.
         """
-        logits = self._outputs(X)
+        logits = self._calibrated_logits(X)
         message = (
             "This %(name)s is an export, or was fitted by a version of skunlearn that "
             "did not calibrate. Use the model that it came from, or fit it again."
@@ -322,9 +342,9 @@ class RateConstrainedDPClassifier(
         check_is_fitted(self, "_risk_curves", msg=message)
         return risks(logits, self._risk_curves)
 
-    def _outputs(self, X: Any) -> np.ndarray:
-        logits = super()._outputs(X)
-        if self.module is None:
+    def _calibrated_logits(self, X: Any) -> np.ndarray:
+        logits = self._outputs(X)
+        if self.module is None:  # its weights include the temperature
             return logits
         return logits / getattr(self, "temperature_", 1.0)
 

@@ -103,7 +103,9 @@ def _days(column: Any) -> np.ndarray:
     if isinstance(column, np.ndarray):
         times = column.astype(kind)
     else:
-        times = column.to_numpy(kind, na_value=kind.type("NaT", "us"))
+        # pandas cannot convert Arrow's dates together with their gaps.
+        times, is_present = np.full(len(column), "NaT", kind), column.notna().to_numpy()
+        times[is_present] = column[is_present].to_numpy(kind)
     return np.where(np.isnat(times), np.nan, times.view(np.int64) / _MICROSECONDS_A_DAY)
 
 

@@ -182,6 +182,7 @@ def test_the_types_of_the_rows_and_ids_leave_no_trace(unit, spy):
     assert saved_state(second) == saved_state(first)
 
 
+@pytest.mark.filterwarnings("ignore:There are too few rows")
 def test_nothing_but_the_noisy_sums_reaches_the_scaler(spy):
     scaler = PrivateScaler((-100, 100), epsilon=5, random_state=0)
     first = saved_state(scaler.fit(X))

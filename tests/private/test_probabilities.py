@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from saved_parts import small_module
-from scipy.special import softmax
+from scipy.special import expit, softmax
 from sklearn.exceptions import NotFittedError
 
 from skunlearn import RateConstrainedDPClassifier
@@ -78,9 +78,8 @@ def test_a_module_and_its_export_use_the_temperature():
     model = fit(X, y, module=small_module, max_steps=20)
     raw = model.to_module()(torch.tensor(X, dtype=torch.float32)).detach().numpy()
     assert abs(math.log(model.temperature_)) > 0.1
-    assert_allclose(
-        model.decision_function(X), raw[:, 0] / model.temperature_, atol=1e-4
-    )
+    expected = expit(raw[:, 0] / model.temperature_)
+    assert_allclose(model.predict_proba(X)[:, 1], expected, atol=1e-4)
     exported = model.export()
     assert_array_equal(exported.predict_proba(X), model.predict_proba(X))
     assert model.certificate_.matches(exported)

@@ -144,8 +144,8 @@ class PrivateQueries:
                 )
         # A unit adds a weight of 1 to each logit's histogram.
         scale = self._plan.noise["scores"].multiplier * math.sqrt(n_logits / share)
-        counts = counts.reshape(n_logits, 2, n_knots)
-        return noise.add_gaussian(counts, scale, self._rng), scale
+        histograms = counts.reshape(n_logits, 2, n_knots)
+        return noise.add_gaussian(histograms, scale, self._rng), scale
 
     def overconfidence(
         self, weights: np.ndarray, share: float
