@@ -19,6 +19,7 @@ TOPICS = [
     "pipeline",
     "store",
     "private",
+    "raw",
     "sgd",
     "torch",
     "baselines",

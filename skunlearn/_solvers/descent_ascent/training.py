@@ -8,10 +8,17 @@ import numpy as np
 
 from ..sgd.optimizers import Adam
 from ..sgd.training import descend
+from .calibration import (
+    Calibration,
+    binary_calibration,
+    matching_temperature,
+    platt_curves,
+)
 from .controller import Controller
 from .plan import ERROR_CAP, Plan
 from .queries import PrivateQueries
 from .report import Measurement, measure
+from .shifter import Shifter
 from .system import RateSystem
 
 # Little momentum, since it delays the model's answer to the controller.
@@ -69,14 +76,22 @@ def choose_settings(
 def train(
     queries: PrivateQueries,
     weights: np.ndarray,
+    intercepts: np.ndarray | None,
     system: RateSystem,
     plan: Plan,
     settings: Settings,
     report: Callable[[], None],
     n_reports: int,
-) -> Measurement | None:
-    """Train `weights` in place, and measure the result if the plan has a census."""
-    controller = Controller(system, plan, settings.pace) if len(system) else None
+) -> Measurement:
+    """Train `weights` in place, and measure the result.
+
+    `intercepts` is a view of the weights that are added to the logits, if any are.
+    """
+    controller = shifter = None
+    if len(system) and plan.confidence is not None and intercepts is not None:
+        shifter = Shifter(system, plan.n_steps)
+    if len(system):
+        controller = Controller(system, plan, settings.pace, shifter)
     peak, clip_norm, n_steps = settings.learning_rate, settings.clip_norm, plan.n_steps
     divisor = plan.n_units * plan.sampling_rate * clip_norm
     step = 0
@@ -84,8 +99,9 @@ def train(
     def gradient(weights: np.ndarray) -> np.ndarray:
         if controller is None:
             return queries.plain_step(weights, clip_norm) / divisor
+        shift = 0.0 if shifter is None else shifter.shift
         total, histogram = queries.constrained_step(
-            step, weights, clip_norm, controller.objective
+            step, weights, clip_norm, controller.objective, shift
         )
         controller.observe(step, histogram, _schedule(step, n_steps))
         return total / divisor
@@ -99,10 +115,21 @@ def train(
     rates = (peak * _schedule(each, n_steps) for each in range(n_steps))
     adam = Adam(peak, _ADAM_DECAYS)
     weights[:] = descend(weights, gradient, adam, rates, alpha=0.0, step_done=step_done)
-    if "census" not in plan.noise:
-        return None
+    if shifter is not None and intercepts is not None:
+        intercepts += shifter.shift
     tracker = None if controller is None else controller.tracker
     return measure(system, plan, tracker, queries.census(weights))
+
+
+def calibrate(
+    queries: PrivateQueries, weights: np.ndarray, n_classes: int
+) -> Calibration:
+    """Fit a trained model's probabilities, with all of the plan's "scores"."""
+    if n_classes == 2:
+        return binary_calibration(*queries.score_histograms(weights, 1.0, share=1.0))
+    temperature = matching_temperature(*queries.overconfidence(weights, share=0.5))
+    histograms = queries.score_histograms(weights, temperature, share=0.5)
+    return Calibration(temperature, platt_curves(*histograms))
 
 
 def _schedule(step: int, n_steps: int) -> float:
