@@ -7,6 +7,7 @@ all that another package may know of an estimator's record.
 
 from __future__ import annotations
 
+import inspect
 import threading
 import weakref
 from datetime import datetime, timezone
@@ -24,7 +25,7 @@ from .._state import shallow_copy
 from .._version import __version__
 from ..certificate import certificate_of
 from ._history import History
-from ._protocol import Change, Outcome, Tags
+from ._protocol import Change, Keeper, Layout, Outcome, Tags
 
 if TYPE_CHECKING:
     from .._solvers.linear.coordinates import Rescaling
@@ -34,6 +35,8 @@ _MAX_REQUEST_ID_LENGTH = 10_000
 
 # Kept apart from the estimators, since a lock cannot be copied or saved.
 _LOCKS: weakref.WeakKeyDictionary[Any, Any] = weakref.WeakKeyDictionary()
+#: For an estimator that was opened from a folder, what writes its changes there.
+KEEPERS: weakref.WeakKeyDictionary[Any, Keeper] = weakref.WeakKeyDictionary()
 
 
 def lock_of(estimator: BaseUnlearner) -> Any:
@@ -50,6 +53,10 @@ def as_fitted(estimator: Any) -> Any:
 
 def tags_of(estimator: BaseUnlearner) -> Tags:
     return as_fitted(estimator).__unlearning_tags__()
+
+
+def layout_of(estimator: BaseUnlearner) -> Layout:
+    return as_fitted(estimator)._layout()
 
 
 def is_step(estimator: Any) -> bool:
@@ -94,6 +101,8 @@ def snapshot(params: dict[str, Any]) -> dict[str, Any]:
 class Transaction:
     """One release of one estimator. ``draft`` is None until there is one to commit."""
 
+    _keeper: Keeper | None = None
+
     def __init__(self, estimator: BaseUnlearner, request_id: Any = None) -> None:
         self.estimator = estimator
         self.request_id = _check_request_id(request_id)
@@ -110,7 +119,13 @@ class Transaction:
                 f"This {type(estimator).__name__} is the last step of a skunlearn "
                 "Pipeline, which holds the raw rows. Call this method on the pipeline."
             )
-        return cls(estimator, request_id)
+        return cls(estimator, request_id)._allowed(is_fit=False)
+
+    def _allowed(self, is_fit: bool) -> Transaction:
+        if KEEPERS and (keeper := KEEPERS.get(self.estimator)):
+            keeper.check(is_fit)
+            self._keeper = keeper
+        return self
 
     @property
     def rows(self) -> RowStore:
@@ -122,6 +137,7 @@ class Transaction:
         self, X: Any, y: Any, sample_ids: Any, params: dict[str, Any]
     ) -> None:
         """Make a blank draft, and give it the rows."""
+        self._allowed(is_fit=True)
         given = self.estimator.get_params(deep=False)
         draft = self.draft = shallow_copy(self.estimator)
         draft.__dict__ = {
@@ -193,6 +209,13 @@ class Transaction:
         copy._rows, copy._cache = copy._rows.staged(Request()), None
         _fill(as_fitted(copy), *table)
 
+    def borrow(self, lender: RowStore) -> bool:
+        """Begin from a copy whose X is another store's, if that one keeps its sums."""
+        if (rows := self.rows.borrowing(lender)) is not None:
+            self.estimator = copy = shallow_copy(self.estimator)
+            copy._rows, copy._cache = rows, None
+        return rows is not None
+
     def purge(self) -> None:
         """Drop the caches, and certify the same release again."""
         draft = self.draft = as_fitted(self.estimator)
@@ -209,6 +232,12 @@ class Transaction:
 
     def commit(self) -> None:
         """Become the draft. Once begun, this runs to its end even if interrupted."""
+        if self._keeper is None:
+            return self._become_draft()
+        with self._keeper.recording(self.estimator):
+            self._become_draft()
+
+    def _become_draft(self) -> None:
         try:
             _become(self.estimator, self.draft)
         except BaseException:
@@ -278,8 +307,20 @@ def _read(
     draft: Any, X: Any, y: Any, sample_ids: Any, params: dict[str, Any], reset: bool
 ) -> Batch:
     params = {name: value for name, value in params.items() if value is not None}
+    if params:
+        _check_takes(draft, params)
     check_aligned(X, y, sample_ids=sample_ids, **params)
     return Batch.of(draft.read_rows(X, y, reset=reset, **params), sample_ids)
+
+
+def _check_takes(draft: Any, params: dict[str, Any]) -> None:
+    taken = inspect.getfullargspec(draft.read_rows)
+    if not taken.varkw and (extra := params.keys() - {*taken.args, *taken.kwonlyargs}):
+        raise TypeError(
+            f"{type(draft).__name__} takes no {min(extra)}."
+            + " That is the third argument of partial_fit, so pass sample_ids by name."
+            * (min(extra) == "sample_weight")
+        )
 
 
 def _fill(draft: Any, X: Any, y: Any, params: dict[str, Any]) -> None:
