@@ -16,6 +16,7 @@ from .._networks import NETWORK_CONSTRAINTS, NetworkClassifierMixin
 from .._parameters import AUTO, COUNT, DELTA, POSITIVE, PRIVACY_UNIT
 from .._random import RANDOM_STATE_CONSTRAINT
 from .._rows import RowStore
+from .._rows._public_size import public_size
 from .._rows._third_argument import warn_of_weights
 from .._solvers.descent_ascent.calibration import risks
 from .._solvers.descent_ascent.plan import Plan, make_plan
@@ -365,7 +366,7 @@ class RateConstrainedDPClassifier(
         classes = self.classes_.tolist()
         system = RateSystem(constraints, self.bound, self.groups_, classes)
         _findings.warn_of_idle(constraints, self.groups_, self._has_groups)
-        n_units = len(labels) if owners is None else int(owners.max()) + 1
+        n_units = public_size(len(labels) if owners is None else int(owners.max()) + 1)
         if task == "fit" or len(rows.added):
             warn_of_large_delta(self.epsilon, self.delta, n_units, self.privacy_unit)
         plan = self._plan(n_units, self.histogram_noise if len(system) else "gaussian")

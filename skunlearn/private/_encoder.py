@@ -13,6 +13,7 @@ from .._parameters import DELTA, PRIVACY_UNIT
 from .._random import RANDOM_STATE_CONSTRAINT
 from .._rows import RowStore
 from .._rows._arguments import first_few
+from .._rows._public_size import public_size
 from .._rows._third_argument import warn_of_weights
 from .._solvers.descent_ascent.plan import check_epsilon
 from .._solvers.private_histograms import N_ROUNDS, find_bins, find_categories
@@ -246,7 +247,7 @@ class PrivateEncoder(TransformerMixin, BaseUnlearner):
     def learn(self, rows: RowStore) -> Outcome:
         counted = self._one_row_a_unit(rows)
         columns = [rows.retained(name)[counted] for name in self._store_names()]
-        n_units, rng = len(counted), self.generator()
+        n_units, rng = public_size(len(counted)), self.generator()
         warn_of_large_delta(self.epsilon, self.delta, n_units, self.privacy_unit)
         n_categorical = sum(column.dtype == object for column in columns)
         noise = self._noise(len(columns) - n_categorical, n_categorical)

@@ -16,6 +16,7 @@ from .._parameters import DELTA, PRIVACY_UNIT
 from .._random import RANDOM_STATE_CONSTRAINT
 from .._rows import RowStore
 from .._rows._arguments import first_few
+from .._rows._public_size import public_size
 from .._rows._third_argument import warn_of_weights
 from .._solvers.private_moments import N_RELEASES, PrivateColumns
 from .._state import on_one_state
@@ -205,11 +206,12 @@ class PrivateScaler(OneToOneFeatureMixin, TransformerMixin, BaseUnlearner):
         if owners is None:
             owners = np.arange(n_rows)
         sizes = np.bincount(owners)
-        warn_of_large_delta(self.epsilon, self.delta, len(sizes), self.privacy_unit)
+        n_units = public_size(len(sizes))
+        warn_of_large_delta(self.epsilon, self.delta, n_units, self.privacy_unit)
         (record,) = self._planned_noise(n_rows)
         columns = PrivateColumns(
             1.0 / sizes[owners],
-            len(sizes),
+            n_units,
             n_columns,
             record.multiplier,
             self.generator(),
