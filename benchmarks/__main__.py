@@ -18,6 +18,7 @@ TOPICS = [
     "linear",
     "pipeline",
     "private",
+    "search",
     "sgd",
     "torch",
     "baselines",

@@ -17,13 +17,20 @@ from sklearn.utils.validation import check_is_fitted
 
 from ._compat import check_parameters
 from ._nested import is_certified, is_search, is_unlearner
+from ._search import PrivateGridSearch
 from .accounting import NoiseRecord, epsilon_spent
 from .accounting._budget import delta_of_total
 from .base._transaction import as_fitted, is_step, tags_of
 from .constraints import ConstraintWarning
 from .pipeline._steps import handling
 
-__all__ = ["PrivacySpent", "best_within_gap", "privacy_spent", "smallest_epsilon"]
+__all__ = [
+    "PrivacySpent",
+    "PrivateGridSearch",
+    "best_within_gap",
+    "privacy_spent",
+    "smallest_epsilon",
+]
 
 _SCORES = (
     "The validation scores are not private: they are exact. Nor is whatever was chosen "

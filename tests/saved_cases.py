@@ -24,6 +24,7 @@ from sklearn.preprocessing import (
 
 import skunlearn
 from skunlearn.constraints import ConstraintWarning
+from skunlearn.model_selection import PrivateGridSearch
 from skunlearn.pipeline import make_pipeline
 
 # Whole numbers over powers of two, which are the same in every version of NumPy.
@@ -160,6 +161,12 @@ CASES = {
         params={"sensitive_features": ROWS % 2},
     ),
     "private_encoder": Case(skunlearn.PrivateEncoder(100.0), **PANDAS),
+    "private_search": Case(
+        PrivateGridSearch(
+            skunlearn.RateConstrainedDPClassifier(max_steps=20), {"epsilon": [1, 2]}
+        ),
+        params={"sensitive_features": ROWS % 2},
+    ),
     "private_scaler": Case(skunlearn.PrivateScaler((-3, 3))),
     "rewind_classifier": Case(
         skunlearn.RewindToDeleteClassifier(hidden_layer_sizes=(3,), max_steps=40)

@@ -19,6 +19,7 @@ LAYERS = [
     {"_networks"},
     {"linear_model", "sgd", "private", "ensemble", "store"},
     {"pipeline", "metrics"},
+    {"_search"},
     {"model_selection"},
     {"audit"},
     {"plot"},

@@ -76,7 +76,7 @@ class TradeoffDisplay:
 
         Parameters
         ----------
-        search : GridSearchCV or RandomizedSearchCV
+        search : PrivateGridSearch, GridSearchCV or RandomizedSearchCV
             Fitted, over an estimator or a pipeline.
         against : {"epsilon", "gap"}, default="epsilon"
             What goes on the horizontal axis.
@@ -174,6 +174,8 @@ def _only(names: list[str]) -> str | None:
 
 def _epsilons(search: Any) -> np.ndarray | None:
     """Return each candidate's epsilon, whether it was searched over or fixed."""
+    if "epsilon" in search.cv_results_:  # a private search has added up the steps
+        return search.cv_results_["epsilon"]
 
     def named_epsilon(params: dict[str, Any]) -> list[Any]:
         return [v for name, v in params.items() if name.split("__")[-1] == "epsilon"]
