@@ -264,12 +264,18 @@ class PrivateGridSearch(ClassifierMixin, MetaEstimatorMixin, BaseUnlearner):
     @property
     def delta(self) -> float:
         """The delta of the total: the steps' smallest, or twice their thresholds'."""
-        return _delta(candidates_of(self.estimator, self.param_grid))
+        return _delta(self._valid_candidates())
 
     @property
     def privacy_unit(self) -> str:
         """What the candidates protect: "row" or "id"."""
-        return _unit(candidates_of(self.estimator, self.param_grid))
+        return _unit(self._valid_candidates())
+
+    def _valid_candidates(self) -> list[Candidate]:
+        try:
+            return candidates_of(self.estimator, self.param_grid)
+        except (TypeError, ValueError) as error:  # dir() reads every property
+            raise AttributeError(str(error)) from error
 
     def read_rows(
         self, X: Any, y: Any, *, reset: bool, sensitive_features: Any = None
@@ -375,9 +381,9 @@ class PrivateGridSearch(ClassifierMixin, MetaEstimatorMixin, BaseUnlearner):
             params[_GROUPS] = _decoded(rows, _GROUPS)[positions].tolist()
         is_seeded = self.random_state is not None
         give_own_noise(candidates, self.generator("candidates") if is_seeded else None)
-        return Parallel(n_jobs=self.n_jobs)(
-            delayed(train)(each.model, X, y, params, n_expected) for each in candidates
-        )
+        fits = (delayed(train)(c.model, X, y, params, n_expected) for c in candidates)
+        with warnings.catch_warnings():  # threads that catch them could leave them off
+            return Parallel(n_jobs=self.n_jobs)(fits)
 
     def _choose(self, trained: list[Trained], first_score: str) -> None:
         results = self.cv_results_
@@ -461,7 +467,7 @@ def _scored(model: Any, rows: RowStore) -> Scored:
     # A warning about one row would tell of that row.
     with np.errstate(all="ignore"), warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        predicted = model.predict(rows.retained("X"))
+        predicted = model.predict(rows.take("X", rows.positions()))
     last = last_step(model)
     codes = np.searchsorted(last.classes_, predicted)
     return Scored(codes, *_codes(last, rows), last.classes_.tolist(), last.groups_)
