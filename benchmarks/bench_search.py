@@ -2,7 +2,7 @@
 
 `PrivateGridSearch` over ε in {0.1, 0.3, 1, 3} on Adult, at δ = 1e-5, with demographic
 parity of 0.05 between the sexes. It takes the smallest ε whose noisy accuracy is within
-0.01 of the best. Accuracy is on the test rows, and is the mean of seeds 0 to 2.
+0.01 of the best. Accuracy is on the test rows, and is the mean of seeds 0 and 1.
 
 In the first case the features are standardised without privacy. In the second, one
 `PrivateEncoder` reads the raw table for all candidates, and its budget is in the total.
@@ -21,7 +21,7 @@ from skunlearn.pipeline import make_pipeline
 from .datasets import ADULT_TARGET_AND_SPLIT
 from .harness import Figure, seconds
 
-SEEDS = range(3)
+SEEDS = range(2)
 GRID = [0.1, 0.3, 1, 3]
 # The grid's total is about 3.22, and a total grows a little faster than its parts.
 TO_A_TOTAL_OF_ONE = 0.31

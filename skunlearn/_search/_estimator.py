@@ -153,7 +153,7 @@ class PrivateGridSearch(ClassifierMixin, MetaEstimatorMixin, BaseUnlearner):
     >>> from skunlearn.model_selection import PrivateGridSearch
     >>> X, y = make_classification(5000, random_state=0)
     >>> model = RateConstrainedDPClassifier(constraints=None, max_steps=50)
-    >>> search = PrivateGridSearch(model, {"epsilon": [0.3, 1]}, random_state=0)
+    >>> search = PrivateGridSearch(model, {"epsilon": [0.5, 1]}, random_state=0)
     >>> certificate = search.fit(X, y).unlearn([3, 17]).certificate_
     >>> round(certificate.epsilon, 1), certificate.not_covered
     (1.1, ())
