@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from joblib import parallel_backend
 from sklearn.base import clone, is_classifier
+from sklearn.compose import ColumnTransformer
 from sklearn.model_selection import ParameterGrid
 
 from .._compat import check_parameters
@@ -101,6 +102,14 @@ def _private_steps(model: Any, params: dict[str, Any]) -> list[Any]:
     if not (any(step is last for step in steps) and is_classifier(last)):
         raise refuse("", last, "is not a private classifier, which must come last.")
     return steps
+
+
+def may_note_density(model: Any) -> bool:
+    """Tell whether a step may record if its training rows' features were sparse."""
+    return any(
+        type(part) is ColumnTransformer and part.sparse_threshold > 0
+        for _, part, _ in settings(model)
+    )
 
 
 def planned_noise(

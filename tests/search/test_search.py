@@ -181,6 +181,17 @@ def test_a_bad_choice_leaves_the_search_as_it_was():
     assert search.certificate_ is certificate and certificate.matches(search)
 
 
+@pytest.mark.parametrize("threshold", [0, 0.3])
+def test_a_choice_of_sparse_output_is_listed_as_public(threshold):
+    columns = make_column_transformer(
+        (Normalizer(), [0, 1]), sparse_threshold=threshold
+    )
+    assumptions = searched(
+        make_pipeline(columns, classifier()), {}
+    ).certificate_.assumptions
+    assert any("sparse" in entry for entry in assumptions) == bool(threshold)
+
+
 def test_one_group_has_no_gap():
     search = searched(groups=Y * 0, scoring=SCORING)
     assert search.cv_results_["mean_test_gap"].tolist() == [0, 0]
