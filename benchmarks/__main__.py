@@ -20,6 +20,7 @@ TOPICS = [
     "store",
     "private",
     "raw",
+    "search",
     "sgd",
     "torch",
     "baselines",
