@@ -16,12 +16,13 @@ from sklearn.pipeline import FeatureUnion, Pipeline
 from sklearn.utils.validation import check_is_fitted
 
 from ._compat import check_parameters
-from ._nested import is_certified, is_search, is_unlearner
+from ._nested import is_certified, is_container, is_search, is_unlearner, walk
 from ._search import PrivateGridSearch
 from .accounting import NoiseRecord, epsilon_spent
 from .accounting._budget import delta_of_total
 from .base._transaction import as_fitted, is_step, tags_of
 from .constraints import ConstraintWarning
+from .pipeline._coverage import density_assumptions
 from .pipeline._steps import handling
 
 __all__ = [
@@ -41,10 +42,8 @@ _SEARCH_ASSUMPTIONS = (
     "unit moves no other between them, as it can if they are cut by position or label.",
     "The search's estimator and cv are as they were when it was fitted.",
 )
-_SEEDED = (
-    "The fits have a random_state. Whoever knows it can subtract the noise, and clones "
-    "share their noise, which this total takes to be independent."
-)
+_SEEDED = "The fits have a random_state. Whoever knows it can subtract the noise"
+_CLONES = ", and clones share their noise, which this total takes to be independent"
 
 
 @dataclass(frozen=True)
@@ -58,7 +57,8 @@ class PrivacySpent:
     unit : {"row", "id"}
         What it protects.
     n_fits : int
-        The number of fits of the whole estimator, the final one included.
+        The number of fits of the whole estimator, the final one included. Each
+        candidate of a :class:`PrivateGridSearch` is one.
     assumptions : tuple of str
         What is taken on trust, beyond each fit's own assumptions.
     not_covered : tuple of str
@@ -86,7 +86,8 @@ def privacy_spent(search: Any) -> PrivacySpent:
 
     The total is worked out from the search's own record of its candidates and folds,
     so it does not depend on ``n_jobs``. It does not cover the validation scores, which
-    are exact.
+    are exact. For a :class:`PrivateGridSearch` it is the certificate's total, which
+    does cover them.
 
     Fits whose noise follows from their parameters and their number of rows are
     composed tightly, at the smallest of their deltas. The others add their epsilon and
@@ -142,11 +143,15 @@ def privacy_spent(search: Any) -> PrivacySpent:
             f"privacy: {', '.join(ledger.exposed)}.",
             stacklevel=2,
         )
+    assumptions = _SEARCH_ASSUMPTIONS * searched
+    if is_container(final):  # a stock pipeline has no certificate to list these
+        sparse_input = not hasattr(final, "feature_names_in_")
+        assumptions += tuple(density_assumptions(list(walk(final)), sparse_input))
     return PrivacySpent(
         *ledger.total(),
         unit=next(iter(ledger.units), "row"),
         n_fits=ledger.n_fits,
-        assumptions=_SEARCH_ASSUMPTIONS * searched,
+        assumptions=assumptions,
         not_covered=(_SCORES,) * searched + tuple(ledger.not_covered),
     )
 
@@ -212,8 +217,12 @@ class _Ledger:
 
     def _add(self, step: Any, noise: Any) -> None:
         self.units.add(step.privacy_unit)
+        has_own_noises = False
+        if isinstance(step, PrivateGridSearch):
+            self.n_fits += len(stock.ParameterGrid(step.param_grid)) - 1
+            has_own_noises = is_certified(step)  # or it is itself a clone in a search
         if step.random_state is not None:
-            self.not_covered[_SEEDED] = None
+            self.not_covered[f"{_SEEDED}{_CLONES * (not has_own_noises)}."] = None
         if noise:
             self._noise += noise
             self._noise_delta = min(self._noise_delta, step.delta)

@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 import numpy as np
 from joblib import parallel_backend
 from sklearn.base import clone, is_classifier
-from sklearn.compose import ColumnTransformer
 from sklearn.model_selection import ParameterGrid
 
 from .._compat import check_parameters
@@ -33,6 +32,7 @@ from ..base._transaction import tags_of
 from ..certificate import Guarantee, terms_of
 from ..pipeline import Pipeline
 from ..pipeline._steps import handling
+from ..private._common import quiet_validation
 
 
 class Candidate(NamedTuple):
@@ -104,14 +104,6 @@ def _private_steps(model: Any, params: dict[str, Any]) -> list[Any]:
     return steps
 
 
-def may_note_density(model: Any) -> bool:
-    """Tell whether a step may record if its training rows' features were sparse."""
-    return any(
-        type(part) is ColumnTransformer and part.sparse_threshold > 0
-        for _, part, _ in settings(model)
-    )
-
-
 def planned_noise(
     candidates: list[Candidate], n_units: int | None
 ) -> list[NoiseRecord]:
@@ -148,7 +140,8 @@ def train(model: Any, X: Any, y: Any, params: dict[str, Any], n_units: int) -> T
         expecting(n_units) as expected,
     ):
         warnings.simplefilter("always")
-        pipeline.fit(X, y, **params)
+        with quiet_validation():  # a stock step's warning could tell of one row
+            pipeline.fit(X, y, **params)
     terms, fitted = terms_of(pipeline.certificate_), as_stock(pipeline)[0]
     if not terms.protects_retained or terms.not_covered:
         raise ValueError(

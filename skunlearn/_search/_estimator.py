@@ -37,7 +37,6 @@ from ._candidates import (
     candidates_of,
     give_own_noise,
     last_step,
-    may_note_density,
     planned_noise,
     train,
 )
@@ -49,10 +48,6 @@ _NEGLIGIBLE = 1e-17
 
 _LABELS = "The set of labels is public: it was read from y."
 _PUBLIC_GROUPS = "The set of groups is public: it was read from sensitive_features."
-_DENSITY = (
-    "Whether a ColumnTransformer's output is sparse is public: the rows' density may "
-    "decide it, unless sparse_threshold=0."
-)
 _ROW_WISE = "The module's prediction for a row depends on that row alone."
 _CHOICE = (
     "The grid was fixed beforehand, and `choose` reads only the results it is given."
@@ -332,7 +327,6 @@ class PrivateGridSearch(ClassifierMixin, MetaEstimatorMixin, BaseUnlearner):
         self._choose(trained, next(iter(scoring)))
 
         assumptions += [entry for each in trained for entry in each.terms.assumptions]
-        assumptions += [_DENSITY for c in candidates if may_note_density(c.model)]
         assumptions += [_CHOICE] * (self.choose is not None)
         return Outcome(
             Guarantee(

@@ -6,13 +6,15 @@ from collections import Counter
 from dataclasses import replace
 from typing import Any
 
-from .._nested import describe, is_certified, leaves_with_input
+from sklearn.compose import ColumnTransformer
+
+from .._nested import describe, is_certified, leaves_with_input, walk
 from .._refit import Survivors
 from ..accounting import NoiseRecord, epsilon_spent
 from ..accounting._budget import delta_of_total
 from ..base import Guarantee
 from ..base._transaction import noise_stream
-from ._steps import handling, is_private, registration
+from ._steps import handling, is_private, may_make_sparse, registration
 
 Steps = list[tuple[str, Any]]
 
@@ -21,6 +23,21 @@ _ALL_ROWS = "What is assumed here of the deleted rows holds of the retained rows
 
 def fitted_on_these_rows(name: str, step: Any) -> str:
     return f"The step {describe(name, step)}, fitted on these rows."
+
+
+def density_assumptions(steps: Steps, sparse_input: bool) -> list[str]:
+    """Name the steps that may note how dense their rows were, which one row can tip."""
+    return [
+        f"Whether the step {describe(name, step)} gives sparse output is public: the "
+        "density of all its rows decides that, unless sparse_threshold=0."
+        for place, (name, step) in enumerate(steps)
+        if type(step) is ColumnTransformer
+        and step.sparse_threshold > 0
+        and (
+            sparse_input
+            or any(may_make_sparse(part) for _, part in (*steps[:place], *walk(step)))
+        )
+    ]
 
 
 def paid_for(last: Guarantee, steps: Steps, within: Any = None) -> Steps:
@@ -51,13 +68,14 @@ def extend(
     survivors: Survivors,
     *,
     are_updated: bool,
+    sparse_input: bool,
     earlier_noise: tuple[NoiseRecord, ...] = (),
 ) -> Guarantee:
     """Take the earlier steps into account.
 
     Those that are ``paid`` for add their budgets. Others that learned from the rows
     end the privacy of the retained rows, and are named as not covered unless they
-    ``are_updated``.
+    ``are_updated``. With ``sparse_input``, the rows may have been sparse.
     """
     if not (steps or survivors.assumptions or survivors.not_covered):
         return last
@@ -79,6 +97,8 @@ def extend(
             not_covered += [fitted_on_these_rows(name, step)] * (not are_updated)
     noise = (*earlier_noise, *noise)
     delta = delta_of_total(noise, delta)
+    if protects_retained or not are_updated:
+        assumptions += density_assumptions(steps, sparse_input)
     if protects_retained and survivors.assumptions:
         assumptions.append(_ALL_ROWS)
     return replace(

@@ -64,6 +64,7 @@ from . import _explain
 from ._coverage import extend, paid_for
 from ._fitting import Fitter, spelt_out, with_sample_ids
 from ._route import Routes
+from ._steps import is_sparse
 from ._updating import Update, can_be_summed
 
 _RETRAINED = Guarantee(kind="exact", mechanism="refitting every step")
@@ -116,13 +117,21 @@ class Pipeline(BaseUnlearner, RecodedPipeline):
 
     __metadata_request__fit: dict[str, Any] = {}
     _parameter_constraints = stock.Pipeline._parameter_constraints
-    _saved = ("_call", "_categories", "_earlier_noise", "_last_digest", "_survivors")
+    _saved = (
+        "_call",
+        "_categories",
+        "_earlier_noise",
+        "_last_digest",
+        "_sparse_input",
+        "_survivors",
+    )
 
     steps: list[tuple[str, Any]]
     # The fields of a Fitter, as plain data. None where no rows are kept.
     _call: dict[str, Any] | None = None
     # The digest of the last step, if it unlearns, as the pipeline left it.
     _last_digest: str | None = None
+    _sparse_input = True  # unknown, in a file that does not say
     # The fields of Survivors. They only grow, since what a fit left stays.
     _survivors: dict[str, Any] = Survivors()._asdict()
     # What the private steps spent in the fits that later ones have replaced.
@@ -319,7 +328,7 @@ class Pipeline(BaseUnlearner, RecodedPipeline):
             params, sample_ids = spelt_out(self, params)
         if reset:
             fitter = Fitter.of(self, X, y, params)
-            self._call = fitter.saved()
+            self._call, self._sparse_input = fitter.saved(), is_sparse(X)
             self._survivors = Survivors.of_fit(self, "", fitter.call, X)._asdict()
         elif hasattr(first := links(self)[0], "n_features_in_"):
             validate_data(first, X, skip_check_array=True, reset=False)
@@ -425,6 +434,7 @@ class Pipeline(BaseUnlearner, RecodedPipeline):
             paid_for(own, steps),
             survivors,
             are_updated=self._call is not None,
+            sparse_input=self._sparse_input,
             earlier_noise=tuple(
                 NoiseRecord(**record) for record in self._earlier_noise
             ),

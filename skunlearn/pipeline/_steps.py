@@ -8,6 +8,7 @@ from numbers import Integral
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
+from scipy.sparse import issparse
 from sklearn.compose import ColumnTransformer, make_column_selector
 from sklearn.feature_extraction import FeatureHasher
 from sklearn.feature_extraction.text import HashingVectorizer
@@ -37,6 +38,7 @@ from .._nested import (
     settings,
 )
 from .._nested._recoder import is_categorical
+from .._rows._arguments import is_instance
 from ..base._transaction import tags_of
 from ._followers import Counted, Follow
 from ._scaler import Scaled
@@ -148,6 +150,22 @@ def is_private(step: Any) -> bool:
         is_certified(step)
         and step.certificate_.protects_retained
         and tags_of(step).keeps == "nothing"
+    )
+
+
+def is_sparse(X: Any) -> bool:
+    """Tell whether rows are a sparse matrix, or a frame that a step may make one of."""
+    if is_instance(X, "pandas", "DataFrame"):
+        return any(str(dtype).startswith("Sparse") for dtype in X.dtypes)
+    return issparse(X)
+
+
+def may_make_sparse(step: Any) -> bool:
+    """Tell from its parameters whether a step may give dense rows sparse features."""
+    return bool(
+        type(step) in (FeatureHasher, HashingVectorizer, *_REGISTERED)
+        or handling(step).kind in ("frozen", "refit")
+        or getattr(step, "sparse_output", False)
     )
 
 

@@ -95,7 +95,14 @@ def unlearn(
             paid = (
                 [] if transaction.rows.splits_an_id() else _still_paid_for(paid, inner)
             )
-        whole = extend(terms_of(own), steps, paid, survivors, are_updated=False)
+        whole = extend(
+            terms_of(own),
+            steps,
+            paid,
+            survivors,
+            are_updated=False,
+            sparse_input=not hasattr(model, "feature_names_in_"),
+        )
         unpaid = [_budget_of(*step) for step in paid]
         not_covered = tuple(entry for entry in whole.not_covered if entry not in unpaid)
         if request:

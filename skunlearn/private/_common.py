@@ -27,6 +27,7 @@ def quiet_validation() -> Iterator[None]:
     """Silence the warnings of scikit-learn's checks that one valid row can set off."""
     with np.errstate(all="ignore"), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "The number of unique classes")
+        warnings.filterwarnings("ignore", "Found unknown categories")
         yield
 
 

@@ -5,12 +5,14 @@ import numpy as np
 import pytest
 import sklearn
 from oracles import reloaded
+from scipy import sparse
 from sklearn import pipeline as stock
 from sklearn.compose import make_column_transformer
 from sklearn.model_selection import GridSearchCV
 from sklearn.preprocessing import (
     MinMaxScaler,
     Normalizer,
+    OneHotEncoder,
     SplineTransformer,
     StandardScaler,
 )
@@ -23,6 +25,7 @@ from skunlearn import (
     unlearn,
 )
 from skunlearn.accounting import epsilon_spent
+from skunlearn.model_selection import privacy_spent
 from skunlearn.pipeline import make_pipeline
 
 rng = np.random.default_rng(0)
@@ -177,3 +180,49 @@ def test_a_second_fit_of_the_scaler_ends_the_privacy_of_the_retained_rows():
     assert model.unlearn(0).certificate_.protects_retained
     model[0].fit(X, y)
     assert not model.unlearn(1).unlearn(2).certificate_.protects_retained
+
+
+def lists_density(terms):
+    return any("sparse output is public" in entry for entry in terms.assumptions)
+
+
+def one_hot(**params):
+    return OneHotEncoder(categories=[[0, 1]], handle_unknown="ignore", **params)
+
+
+def test_one_row_can_tip_a_choice_of_sparse_output_so_it_is_listed():
+    choices = set()
+    for n_known in (1799, 1800):
+        rows = np.where(np.arange(3000) < n_known, y, 2)[:, np.newaxis]
+        steps = make_column_transformer((one_hot(), [0])), classifier()
+        model = make_pipeline(*steps).fit(rows, y)
+        choices.add(bool(model[0].sparse_output_))
+        assert lists_density(model.certificate_)
+        assert lists_density(reloaded(model).unlearn(0).certificate_)
+    assert choices == {True, False}
+    theirs = stock.make_pipeline(*map(sklearn.clone, steps)).fit(rows, y)
+    assert lists_density(unlearn(theirs, 0)) and lists_density(privacy_spent(theirs))
+
+
+@pytest.mark.parametrize("keep_data", [False, True])
+@pytest.mark.parametrize(
+    ("before", "part", "threshold", "convert", "is_listed"),
+    [
+        (None, one_hot(), 0.3, np.asarray, True),
+        (None, one_hot(), 0, np.asarray, False),
+        (None, one_hot(sparse_output=False), 0.3, np.asarray, False),
+        (None, stock.make_pipeline(one_hot(), Normalizer()), 0.3, np.asarray, True),
+        (one_hot(), "passthrough", 0.3, np.asarray, True),
+        (None, "passthrough", 0.3, sparse.csr_matrix, True),
+        (None, "passthrough", 0.3, np.asarray, False),
+    ],
+)
+def test_density_is_listed_only_where_something_can_be_sparse(
+    before, part, threshold, convert, is_listed, keep_data
+):
+    columns = make_column_transformer((part, [0]), sparse_threshold=threshold)
+    model = sklearn.clone(
+        make_pipeline(before, columns, classifier(keep_data=keep_data))
+    )
+    model.fit(convert(y[:, np.newaxis] * 1.0), y)
+    assert lists_density(reloaded(model).unlearn(0).certificate_) == is_listed

@@ -16,7 +16,12 @@ from sklearn import pipeline as stock
 from sklearn.base import clone
 from sklearn.compose import make_column_transformer
 from sklearn.linear_model import LogisticRegression
-from sklearn.preprocessing import Normalizer, StandardScaler
+from sklearn.preprocessing import (
+    FunctionTransformer,
+    Normalizer,
+    OneHotEncoder,
+    StandardScaler,
+)
 
 import skunlearn
 from skunlearn import PrivateEncoder, PrivateScaler, RateConstrainedDPClassifier, store
@@ -181,15 +186,11 @@ def test_a_bad_choice_leaves_the_search_as_it_was():
     assert search.certificate_ is certificate and certificate.matches(search)
 
 
-@pytest.mark.parametrize("threshold", [0, 0.3])
-def test_a_choice_of_sparse_output_is_listed_as_public(threshold):
-    columns = make_column_transformer(
-        (Normalizer(), [0, 1]), sparse_threshold=threshold
-    )
-    assumptions = searched(
-        make_pipeline(columns, classifier()), {}
-    ).certificate_.assumptions
-    assert any("sparse" in entry for entry in assumptions) == bool(threshold)
+@pytest.mark.parametrize("convert", [np.asarray, sparse.csr_matrix])
+def test_a_choice_of_sparse_output_is_listed_as_public(convert):
+    model = make_pipeline(make_column_transformer((Normalizer(), [0, 1])), classifier())
+    assumptions = searched(model, {}, convert(X)).certificate_.assumptions
+    assert any("sparse" in each for each in assumptions) == (convert is not np.asarray)
 
 
 def test_one_group_has_no_gap():
@@ -280,6 +281,38 @@ def test_no_part_has_a_certificate_or_a_seed_of_its_own():
     assert X[0].tobytes() not in pickle.dumps(search)
     assert loaded.best_estimator_[-1].constraint_report_
     assert loaded.best_estimator_[-1].predict_risk(X).shape == (4000, 2)
+
+
+def test_privacy_spent_counts_each_candidate_and_no_shared_noise():
+    search = searched(classifier(random_state=0), {"epsilon": [1.0, 2.0, 3.0]})
+    spent = privacy_spent(search)
+    (note,) = spent.not_covered
+    assert spent.n_fits == 3 and "subtract the noise" in note and "clones" not in note
+    assert privacy_spent(make_pipeline(Normalizer(), search).fit(X, Y)).n_fits == 3
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize(
+    "step",
+    [
+        make_pipeline(FunctionTransformer(np.log), PrivateEncoder(5.0)),
+        OneHotEncoder(categories=[[1, 2]], drop="first", handle_unknown="ignore"),
+    ],
+)
+def test_no_step_warns_of_one_row(step, seed):
+    rows = 1.0 + Y[:, np.newaxis]
+    rows[5] = 0.0
+    model = make_pipeline(step, classifier(constraints=None))
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        searched(model, {}, rows, random_state=seed)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_a_constant_model_is_noticed_though_its_size_is_only_expected(seed):
+    model = classifier(epsilon=50.0, constraints=None, max_steps=100)
+    with pytest.warns(ConstraintWarning, match="is constant"):
+        searched(model, {}, X * 0, np.arange(4000) % 10 == 0, random_state=seed)
 
 
 def test_later_changes_of_parameters_do_not_change_the_total():

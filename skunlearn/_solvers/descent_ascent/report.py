@@ -84,6 +84,8 @@ def _looks_constant(census: np.ndarray, noise: float, n_units: int) -> bool:
     """Tell whether noise could explain all predictions but those of one class."""
     n_bins, n_classes = census.shape
     totals = census.sum(axis=0)
+    if abs(totals.sum() - n_units) > 3 * np.sqrt(noise * census.size):
+        n_units = totals.sum()  # in a search, the number given is only the expected one
     # The number of units is public, so the totals' common error can be taken out.
     others = n_units - totals.max() + (totals.sum() - n_units) / n_classes
     doubt = _CONSTANT_WITHIN_ERRORS * np.sqrt(noise * n_bins * (1 - 1 / n_classes))
