@@ -79,6 +79,11 @@ def make_step(estimator: BaseUnlearner) -> None:
     estimator._is_step = True
 
 
+def undate(estimator: BaseUnlearner) -> None:
+    """Take the time out of the certificate of a model that has only been fitted."""
+    estimator._history = estimator._history.amended(created="1970-01-01T00:00:00+00:00")
+
+
 def noise_stream(estimator: BaseUnlearner) -> tuple[str, int] | None:
     """Return what two fitted estimators have in common if they share their noise."""
     return (
@@ -371,7 +376,8 @@ def _become(live: Any, draft: Any) -> None:
 
 
 def _check_request_id(request_id: Any) -> RequestId:
-    if not isinstance(request_id, list | tuple):
+    is_column = len(getattr(request_id, "shape", ())) == 1
+    if not (is_column or isinstance(request_id, list | tuple)):
         return None if request_id is None else _check_ticket(request_id)
     tickets = tuple(map(_check_ticket, request_id))
     # As a certificate's JSON has them, each on a line of its own.
