@@ -88,6 +88,29 @@ def test_a_limit_is_below_the_truth_at_most_one_time_in_twenty(
     assert least <= np.mean(np.array(found) < truth) < 0.063
 
 
+@pytest.mark.parametrize(
+    ("sizes", "rates"),
+    [((5000, 600), (0.05, 0)), ((1000, 1000), (1, 0.95)), ((30, 1000), (0, 0.3))],
+)
+@pytest.mark.parametrize(
+    "constraint",
+    [
+        "demographic_parity",
+        RateConstraint([(1, Rate(1, groups=[0])), (-1, Rate(1, groups=[1]))]),
+    ],
+)
+def test_a_limit_holds_where_a_rate_is_zero_or_one(constraint, sizes, rates):
+    system = RateSystem(resolve_constraints(constraint), 0.1, [0, 1], [0, 1])
+    census = np.array([[n * (1 - p), n * p] for n, p in zip(sizes, rates, strict=True)])
+    truth = rates[0] - rates[1]
+    truth = abs(truth) if constraint == "demographic_parity" else truth
+    rng, limits = np.random.default_rng(0), Limits(system)
+    found = [
+        upper_limit(system, limits, rng.normal(census, 7), 7 * Z) for _ in range(2000)
+    ]
+    assert np.mean(np.array(found) < truth) < 0.063 and max(found) <= 1
+
+
 @quiet
 def test_a_fit_tests_at_its_confidence_with_the_noise_that_it_drew():
     rule, misses = RateConstraint([(1, Rate(1, groups=[0]))], 1), []

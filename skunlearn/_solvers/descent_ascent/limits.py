@@ -9,10 +9,11 @@ from .system import RateSystem
 
 
 class Limit(NamedTuple):
-    """Each statistic's estimate, and how far above that its upper limit lies."""
+    """Each statistic's estimate, its upper limit's distance, and the most it can be."""
 
     values: np.ndarray
     distances: np.ndarray
+    most: np.ndarray
 
 
 class Limits:
@@ -53,17 +54,20 @@ class Limits:
         a = sizes**2 - noise * system.n_classes
         b = sums * sizes - noise * weights.sum(axis=1)
         c = sums**2 - noise * np.sum(weights**2, axis=1)
-        least, most = weights.min(axis=1), weights.max(axis=1)
+        most = weights.max(axis=1)
         # If noise could explain a pool's size, its term could be anything.
         is_known = (a > 0) & (sizes > 0)
         values = np.divide(sums, sizes, out=most.copy(), where=is_known)
         roots = b + np.sqrt(np.maximum(b**2 - a * c, 0.0)) * (reach > 0)
         limits = np.divide(roots, a, out=most.copy(), where=is_known)
-        values = values.clip(least, most)
-        distances = limits.clip(values, most) - values
+        # Not clipped to a term's range: near its end, that would hide the term's noise
+        # and leave its error in the sum.
+        distances = np.maximum(limits - values, 0.0)
         apart = np.sqrt(self._sum(distances**2))
         distances = np.where(self._overlaps, self._sum(distances), apart)
-        return Limit(self._sum(values) * system.units, distances * system.units)
+        return Limit(
+            *np.array([self._sum(values), distances, self._sum(most)]) * system.units
+        )
 
     def least(self) -> np.ndarray:
         """Return a value that each statistic cannot fall below."""
@@ -76,11 +80,13 @@ class Limits:
 def limit_of(row: np.ndarray, above: Limit, below: Limit) -> float:
     """Return the upper limit of a cap, or the largest of those of a gap's pairs."""
     if len(row) == 1:
-        return float(above.values[row[0]] + above.distances[row[0]])
+        limit = above.values[row] + above.distances[row]
+        return limit.clip(-below.most[row], above.most[row]).item()
     lows, downs = below.values[row], below.distances[row]
-    return max(
+    limit = max(
         float(np.max(value + lows + np.hypot(up, downs), where=row != high, initial=0))
         for high, value, up in zip(
             row, above.values[row], above.distances[row], strict=True
         )
     )
+    return min(limit, float(above.most[row].max() + below.most[row].max()))
