@@ -19,6 +19,8 @@ TOPICS = [
     "pipeline",
     "store",
     "private",
+    "raw",
+    "search",
     "sgd",
     "torch",
     "baselines",

@@ -8,6 +8,7 @@ from numbers import Integral
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
+from scipy.sparse import issparse
 from sklearn.compose import ColumnTransformer, make_column_selector
 from sklearn.feature_extraction import FeatureHasher
 from sklearn.feature_extraction.text import HashingVectorizer
@@ -22,6 +23,7 @@ from sklearn.preprocessing import (
     OneHotEncoder,
     OrdinalEncoder,
     PolynomialFeatures,
+    SplineTransformer,
     StandardScaler,
 )
 
@@ -36,6 +38,7 @@ from .._nested import (
     settings,
 )
 from .._nested._recoder import is_categorical
+from .._rows._arguments import is_instance
 from ..base._transaction import tags_of
 from ._followers import Counted, Follow
 from ._scaler import Scaled
@@ -150,6 +153,22 @@ def is_private(step: Any) -> bool:
     )
 
 
+def is_sparse(X: Any) -> bool:
+    """Tell whether rows are a sparse matrix, or a frame that a step may make one of."""
+    if is_instance(X, "pandas", "DataFrame"):
+        return any(str(dtype).startswith("Sparse") for dtype in X.dtypes)
+    return issparse(X)
+
+
+def may_make_sparse(step: Any) -> bool:
+    """Tell from its parameters whether a step may give dense rows sparse features."""
+    return bool(
+        type(step) in (FeatureHasher, HashingVectorizer, *_REGISTERED)
+        or handling(step).kind in ("frozen", "refit")
+        or getattr(step, "sparse_output", False)
+    )
+
+
 def _is_fixed_by_parameters(step: Any) -> bool:
     if type(step) is FunctionTransformer:
         is_elementwise = isinstance(step.func, np.ufunc) and not step.func.signature
@@ -160,6 +179,10 @@ def _is_fixed_by_parameters(step: Any) -> bool:
     if type(step) is SimpleImputer:
         keeps_columns = step.keep_empty_features and not step.add_indicator
         return step.strategy == "constant" and keeps_columns
+    if type(step) is SplineTransformer:
+        # Its sparse output can fill one row's gap with the least of the other rows.
+        takes_gaps = getattr(step, "handle_missing", None) == "zeros"
+        return not (isinstance(step.knots, str) or (step.sparse_output and takes_gaps))
     return False
 
 

@@ -6,20 +6,26 @@ from typing import Any
 
 import numpy as np
 from sklearn.base import ClassifierMixin
+from sklearn.utils.validation import check_is_fitted
 
 from .._compat import CallbackSupportMixin, Interval, StrOptions, progress
-from .._models.losses import n_logits
+from .._digest import attributes
+from .._models.losses import n_logits, probabilities
+from .._models.network import Network
 from .._networks import NETWORK_CONSTRAINTS, NetworkClassifierMixin
 from .._parameters import AUTO, COUNT, DELTA, POSITIVE, PRIVACY_UNIT
 from .._random import RANDOM_STATE_CONSTRAINT
 from .._rows import RowStore
+from .._rows._public_size import public_size
 from .._rows._third_argument import warn_of_weights
+from .._solvers.descent_ascent.calibration import risks
 from .._solvers.descent_ascent.plan import Plan, make_plan
 from .._solvers.descent_ascent.queries import PrivateQueries
 from .._solvers.descent_ascent.statistics import CONSTRAINT_TYPES, resolve_constraints
 from .._solvers.descent_ascent.system import RateSystem
-from .._solvers.descent_ascent.training import choose_settings, train
+from .._solvers.descent_ascent.training import calibrate, choose_settings, train
 from .._solvers.sgd.training import MOST_STEPS
+from .._state import on_one_state
 from ..accounting import NoiseRecord, epsilon_spent
 from ..accounting._delta import warn_of_large_delta
 from ..base import Change, Guarantee, Outcome
@@ -51,6 +57,11 @@ class RateConstrainedDPClassifier(
     constraints' multipliers from a noisy histogram of the predictions. Prediction
     needs no sensitive features.
 
+    The same budget calibrates ``predict_proba``, whose largest entry is always the
+    class that ``predict`` gives. A cap on an error rate moves that decision away from
+    the likeliest class, and these probabilities with it. :meth:`predict_risk` then
+    gives the true chances.
+
     The model is already close to one trained without any given row, so by default it
     keeps no rows and ``unlearn`` leaves the weights as they are.
 
@@ -68,6 +79,12 @@ class RateConstrainedDPClassifier(
     bound : float, default=0.05
         The bound of each constraint that has none of its own. For the first three it
         is the gap between the highest and the lowest group, as fairlearn reports it.
+    confidence : float, default=None
+        Set it, as to 0.95, to have each bound tested on the training rows. Training
+        then aims inside the bounds, and the report's status is "met" or "not met". A
+        bound that does not hold is called "met" with a chance of about
+        ``1 - confidence`` at most. Passing takes about ``30 / (epsilon * bound)`` rows
+        behind each rate, and costs a little accuracy. It must be between 0.5 and 1.
     hidden_layer_sizes : sequence of int, default=()
         The widths of a network's hidden layers. With none, the model is linear.
         The limits are 100,000 hidden units and 250 million weights in all.
@@ -120,12 +137,20 @@ class RateConstrainedDPClassifier(
         For each constraint: its name under ``"constraint"``, its ``"bound"``, its
         privately estimated ``"value"`` on the training rows, that estimate's
         ``"standard_error"``, the ``"ignored_groups"`` that were too small to steer by
-        or to count, and a ``"status"``: "enforced", "missed", "too small", "idle", or
-        "uncertain" if the estimate is too noisy to tell whether the bound is met.
+        or to count, and a ``"status"``. That is "idle" if the constraint has nothing
+        to act on. With ``confidence`` it is otherwise "met" or "not met", as the
+        entry's ``"upper_limit"`` is within the bound or not. Without it, it is
+        "missed" if the estimate is clearly over the bound, "too small" if a group was
+        ignored, "uncertain" if the estimate is over by more than its standard error or
+        is too noisy to tell, and otherwise "enforced".
     coef_, intercept_ : ndarray
         The weights of a linear model.
     coefs_, intercepts_ : list of ndarray
         The weights of each layer.
+    temperature_ : float
+        What the trained logits were divided by to calibrate them. The weights above
+        include it. A ``module``'s do not, so its ``decision_function`` and
+        ``to_module()`` give the logits before that division.
     n_steps_ : int
         The number of steps that ran.
     learning_rate_, clip_norm_ : float
@@ -143,6 +168,7 @@ class RateConstrainedDPClassifier(
 
     See Also
     --------
+    PrivateEncoder : Makes features of a raw table without voiding the guarantee.
     PrivateScaler : Standardises features without voiding the guarantee.
     skunlearn.model_selection.privacy_spent : The budget of a whole search.
 
@@ -171,7 +197,7 @@ class RateConstrainedDPClassifier(
 
     __metadata_request__fit = {"sample_ids": True, "sensitive_features": True}
     __metadata_request__partial_fit = {"sample_ids": True, "sensitive_features": True}
-    _saved = ("_has_groups",)
+    _saved = ("_has_groups", "_risk_curves")
 
     _parameter_constraints: dict[str, list[Any]] = {
         **NETWORK_CONSTRAINTS,
@@ -179,6 +205,7 @@ class RateConstrainedDPClassifier(
         "delta": [DELTA],
         "constraints": [str, list, tuple, *CONSTRAINT_TYPES, None],
         "bound": [Interval(Real, 0, 1, closed="both")],
+        "confidence": [Interval(Real, 0.5, 1, closed="neither"), None],
         "histogram_noise": [StrOptions({"gaussian", "laplace"})],
         "classes": ["array-like", None],
         "groups": ["array-like", None],
@@ -198,6 +225,7 @@ class RateConstrainedDPClassifier(
         delta: float = 1e-5,
         constraints: Any = "demographic_parity",
         bound: float = 0.05,
+        confidence: float | None = None,
         hidden_layer_sizes: Any = (),
         activation: str = "relu",
         module: Any = None,
@@ -217,6 +245,7 @@ class RateConstrainedDPClassifier(
         self.delta = delta
         self.constraints = constraints
         self.bound = bound
+        self.confidence = confidence
         self.hidden_layer_sizes = hidden_layer_sizes
         self.activation = activation
         self.module = module
@@ -267,6 +296,65 @@ class RateConstrainedDPClassifier(
             X, y, sensitive_features=sensitive_features, sample_ids=sample_ids
         )
 
+    @on_one_state
+    def predict_proba(self, X: Any) -> np.ndarray:
+        """Return calibrated probabilities, whose largest is that of ``predict``.
+
+        Where a cap on an error rate has moved the decision, they move with it, and are
+        not the true chances. Use :meth:`predict_risk` for those.
+
+        Parameters
+        ----------
+        X : {array-like, sparse matrix} of shape (n_samples, n_features)
+            The rows to score.
+
+        Returns
+        -------
+        ndarray of shape (n_samples, n_classes)
+            Probabilities, in the order of ``classes_``.
+        """
+        return probabilities(self._calibrated_logits(X))
+
+    @on_one_state
+    def predict_risk(self, X: Any) -> np.ndarray:
+        """Return each class's chance, corrected for how the decision was moved.
+
+        Under a cap on false negatives, a row is predicted positive at a risk well below
+        one half, and ``predict_proba`` must put it above one half. This method is free
+        to disagree with ``predict``. It is Platt's sigmoid, fitted to private counts of
+        all groups together. With over two classes it fits each against the rest, which
+        is less exact. An export does not have this method.
+
+        Parameters
+        ----------
+        X : {array-like, sparse matrix} of shape (n_samples, n_features)
+            The rows to score.
+
+        Returns
+        -------
+        ndarray of shape (n_samples, n_classes)
+            Probabilities, in the order of ``classes_``.
+        """
+        logits = self._calibrated_logits(X)
+        message = (
+            "This %(name)s is an export, or was fitted by a version of skunlearn that "
+            "did not calibrate. Use the model that it came from, or fit it again."
+        )
+        check_is_fitted(self, "_risk_curves", msg=message)
+        return risks(logits, self._risk_curves)
+
+    def _calibrated_logits(self, X: Any) -> np.ndarray:
+        logits = self._outputs(X)
+        if self.module is None:  # its weights include the temperature
+            return logits
+        return logits / getattr(self, "temperature_", 1.0)
+
+    def served(self) -> Any:
+        served = super().served()
+        if self.module is not None:
+            vars(served).update(attributes(self, ("temperature_",)))
+        return served
+
     def read_rows(
         self, X: Any, y: Any, *, reset: bool, sensitive_features: Any = None
     ) -> dict[str, Any]:
@@ -313,13 +401,15 @@ class RateConstrainedDPClassifier(
         classes = self.classes_.tolist()
         system = RateSystem(constraints, self.bound, self.groups_, classes)
         _findings.warn_of_idle(constraints, self.groups_, self._has_groups)
-        n_units = len(labels) if owners is None else int(owners.max()) + 1
+        n_units = public_size(len(labels) if owners is None else int(owners.max()) + 1)
         if task == "fit" or len(rows.added):
             warn_of_large_delta(self.epsilon, self.delta, n_units, self.privacy_unit)
         plan = self._plan(n_units, self.histogram_noise if len(system) else "gaussian")
         rng = self.generator("model")
         model = self._new_model(n_logits(len(classes)), rng, private=True)
         weights = model.initial_weights(rng)
+        last = model.layers(weights)[-1] if isinstance(model, Network) else None
+        intercepts = None if last is None else last[-1]
         cells, rng = groups * len(classes) + labels, self.generator()
         queries = PrivateQueries(model, X, cells, owners, system, plan, rng)
         n_reports = min(plan.n_steps, _PROGRESS_REPORTS)
@@ -329,10 +419,15 @@ class RateConstrainedDPClassifier(
                 queries, plan, X.shape[1], len(weights), *self._rate_and_norm()
             )
             measured = train(
-                queries, weights, system, plan, settings, report, n_reports
+                queries, weights, intercepts, system, plan, settings, report, n_reports
             )
-        if not np.isfinite(weights).all():
-            raise ValueError("Training diverged. Lower learning_rate or clip_norm.")
+            if not np.isfinite(weights).all():
+                raise ValueError("Training diverged. Lower learning_rate or clip_norm.")
+            self.temperature_, self._risk_curves = calibrate(
+                queries, weights, len(classes)
+            )
+        if last is not None:  # so that a plain export has it too
+            last /= self.temperature_
         self._set_weights(model, weights)
         self.n_steps_ = plan.n_steps
         self.learning_rate_ = float(settings.learning_rate)
@@ -365,6 +460,7 @@ class RateConstrainedDPClassifier(
             histogram_noise=histogram_noise,
             is_constrained=bool(resolve_constraints(self.constraints)),
             needs_row_norm=None in self._rate_and_norm(),
+            confidence=self.confidence,
         )
 
     def _planned_noise(self, n_rows: int | None) -> tuple[NoiseRecord, ...] | None:
