@@ -218,7 +218,7 @@ class _Ledger:
     def _add(self, step: Any, noise: Any) -> None:
         self.units.add(step.privacy_unit)
         has_own_noises = False
-        if isinstance(step, PrivateGridSearch):
+        if hasattr(step, "param_grid"):
             self.n_fits += len(stock.ParameterGrid(step.param_grid)) - 1
             has_own_noises = is_certified(step)  # or it is itself a clone in a search
         if step.random_state is not None:
