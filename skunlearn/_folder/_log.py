@@ -40,14 +40,18 @@ def path_of(folder: str, name: str) -> str:
     return os.path.join(folder, DATA, name)
 
 
-@contextmanager
-def _synced(path: str) -> Iterator[BinaryIO]:
+def _opened(path: str) -> BinaryIO:
     """Open a file to edit in place, where only its owner can read it."""
 
     def opener(path: str, flags: int) -> int:
         return os.open(path, flags | os.O_CREAT, 0o600)
 
-    with open(path, "r+b", opener=opener) as file:
+    return open(path, "r+b", opener=opener)
+
+
+@contextmanager
+def _synced(path: str) -> Iterator[BinaryIO]:
+    with _opened(path) as file:
         yield file
         file.flush()
         os.fsync(file.fileno())
@@ -73,18 +77,24 @@ def create(folder: str) -> None:
 
 def apply(folder: str, writes: Iterable[Write]) -> None:
     """Write into the files themselves. Doing so twice is harmless."""
+    written = []
     for name, size, pieces in writes:
         path = path_of(folder, name)
         if size is None:
             if os.path.exists(path):
                 os.remove(path)
             continue
-        with _synced(path) as file:
+        written.append(path)
+        with _opened(path) as file:
             for offset, data in pieces:
                 file.seek(offset)
                 file.write(data)
             if file.seek(0, os.SEEK_END) != size:
                 file.truncate(size)
+    # Only now, since a file system can then record all of them at the first sync.
+    for path in written:
+        with _synced(path):
+            pass
 
 
 def commit(folder: str, writes: list[Write], changes_names: bool) -> None:
