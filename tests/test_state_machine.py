@@ -65,6 +65,7 @@ CASES = {
     "pipeline-counted": (make_pipeline(MinMaxScaler(), sk.CoreSwapLogistic()), 1e-9),
     "pipeline-refitted": (make_pipeline(PCA(2), sk.ShardedUnlearner(Ridge(), 2)), 1e-9),
     "private-scaler": (sk.PrivateScaler(**SEED), None),
+    "private-encoder": (sk.PrivateEncoder(epsilon=100, **SEED), None),
     "private": (sk.RateConstrainedDPClassifier(max_steps=10, **SEED), None),
     "private-with-rows": (
         sk.RateConstrainedDPClassifier(max_steps=10, keep_data=True, **SEED),
