@@ -25,7 +25,7 @@ ESTIMATORS = [
     skunlearn.NewtonUnlearnLogistic(delta=0, class_weight="balanced"),
     skunlearn.RateConstrainedDPClassifier(**QUICK),
     skunlearn.RateConstrainedDPClassifier(keep_data=True, privacy_unit="id", **QUICK),
-    skunlearn.PrivateEncoder(),
+    skunlearn.PrivateEncoder(epsilon=10),  # at less, two fits may both find nothing
     skunlearn.PrivateScaler(),
     skunlearn.RetrainUnlearner(LogisticRegression()),
     skunlearn.RewindToDeleteClassifier(hidden_layer_sizes=(4,), **QUICK),

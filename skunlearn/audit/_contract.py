@@ -238,7 +238,7 @@ def check_noise_is_fresh(estimator: Any) -> None:
     finally:
         np.random.set_state(global_state)
     require(
-        np.any(problem.behaviour(models[0]) != problem.behaviour(models[1])),
+        not np.array_equal(*map(problem.behaviour, models)),
         "Without a random_state, noise must come from the operating system.",
     )
     for path, value in saved_values(models[0]):
