@@ -19,7 +19,7 @@ from skunlearn.model_selection import PrivateGridSearch, privacy_spent, smallest
 from skunlearn.pipeline import make_pipeline
 
 from .datasets import ADULT_TARGET_AND_SPLIT
-from .harness import Figure, seconds
+from .harness import Figure
 
 SEEDS = range(2)
 GRID = [0.1, 0.3, 1, 3]
@@ -45,11 +45,8 @@ def _cases(adult):
     )
 
     def figures(case, models, X, X_test, at_most):
-        def fit_all():
-            for model in models:
-                model.fit(X, adult.y, sensitive_features=raw["sex"])
-
-        taken = seconds(fit_all) / len(models)
+        for model in models:
+            model.fit(X, adult.y, sensitive_features=raw["sex"])
         certificate = models[0].certificate_
         scores = [model.score(X_test, adult.y_test) for model in models]
         spread = f"{min(scores):.3f} to {max(scores):.3f}"
@@ -57,7 +54,6 @@ def _cases(adult):
         yield Figure(case, "total ε", total, at_most=at_most)
         yield Figure(case, "parts not covered", len(certificate.not_covered), at_most=0)
         yield Figure(case, "accuracy", float(np.mean(scores)), detail=spread)
-        yield Figure(case, "time", taken, " s")
 
     rule, encoded = smallest_epsilon(0.01), (adult.X, adult.X_test)
     searches = [_search(GRID, seed, rule) for seed in SEEDS]
