@@ -237,8 +237,9 @@ def check_noise_is_fresh(estimator: Any) -> None:
             models.append(problem.fit(seed=None).unlearn([0, 1]))
     finally:
         np.random.set_state(global_state)
+    first, second = map(problem.behaviour, models)
     require(
-        not np.array_equal(*map(problem.behaviour, models)),
+        not np.array_equal(first, second),
         "Without a random_state, noise must come from the operating system.",
     )
     for path, value in saved_values(models[0]):
